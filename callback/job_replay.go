@@ -1,6 +1,7 @@
 package callback
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -25,7 +26,8 @@ func (s *Service) replayJob(ctx context.Context, run *scheduler.Run) error {
 	}
 
 	reported := time.Now()
-	request := bulk.ReplayRequest{Sweep: bulk.Sweep{Filter: filter, By: input.By{Actor: "job:replay"}}}
+	by := cmp.Or(input.ByOf(ctx), input.By{Actor: "job:replay"})
+	request := bulk.ReplayRequest{Sweep: bulk.Sweep{Filter: filter, By: by}}
 	r, err := bulk.Replay(ctx, s.db, request, func(step bulk.Step) {
 		if time.Since(reported) > progressEvery {
 			run.Log.Info("so far", "seen", step.Done, "of", step.Total)

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 
@@ -35,7 +36,7 @@ func cancelKeys(ctx context.Context, c *call, a operator) error {
 	}
 	var late error
 	for _, r := range results {
-		text := "cancelled"
+		text := cmp.Or(printable(localTimes(r.Detail)), "cancelled")
 		switch r.Outcome {
 		case ops.CancelledAhead:
 			text = "no delayed message has this key; if one arrives later, it will be cancelled"

@@ -199,7 +199,7 @@ func (c *call) describeCase(d ops.CaseDetail) error {
 	field("State", d.State)
 	field("Outcome", d.Outcome)
 	field("Cause", d.Cause)
-	field("Waits for", d.WaitsFor)
+	field("Waits for", localTimes(d.WaitsFor))
 	field("Sent", localTime(d.SentAt))
 	for _, name := range slices.Sorted(maps.Keys(d.Headers)) {
 		field("Header", name+": "+d.Headers[name])

@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/http/httptest"
 	"os"
@@ -195,32 +196,80 @@ func findAndPutRight(t *testing.T, r casesRig) {
 	r.want(r.run("status 1"), 0, "generation 1")
 }
 
+func TestCommandsDoOnlyWhatWasMeantAndOnlyOnce(t *testing.T) { bothWays(t, doOnlyWhatWasMeant) }
+
+func doOnlyWhatWasMeant(t *testing.T, r casesRig) {
+	paid, err := upstream.NewTopic(r.sys.Upstream(upstream.Config{}), upstream.TopicConfig[[]byte]{Name: r.topic})
+	if err != nil {
+		t.Fatal(err)
+	}
+	r.sys.Consume(func(c *consumer.Consumer) error {
+		sub := consumer.Subscription[[]byte]{Topic: r.topic, Group: "billing"}
+		return consumer.Handle(c, sub, func(context.Context, consumer.Delivery[[]byte]) error {
+			return consumer.Permanent(errors.New(strings.Repeat("at main.bill ", 100) + "the end"))
+		})
+	})
+	fail := func(key string) {
+		if err := paid.Send(t.Context(), backstop.Message[[]byte]{Key: key}); err != nil {
+			t.Fatal(err)
+		}
+		r.waitFor("dead", "status", key)
+	}
+	fail("early")
+	_, set, _ := strings.Cut(r.run("discard --state dead --dry-run").stderr, "--case-set ")
+	fail("late-1")
+	fail("late-2")
+	r.want(r.run("discard --state dead --case-set", set[:len(set)-3]), 2, "incomplete or damaged")
+	r.want(r.run("discard --state dead --by ann --case-set", set), 0, "Discarded: 1.")
+	r.want(r.run("replay --state dead --limit 1 --wait --request-id 7 --by bob"), 1, "Failed again: 1.", "add --untouched-since 2")
+	r.want(r.run("replay --state dead --limit 1 --wait --request-id 7"), 1, "bob already sent this request")
+	r.want(r.run("replay --state dead --untouched-since 1h --dry-run"), 0, "Would replay: 1.", "late-2")
+	if got := r.run("status late-1").stdout; strings.Contains(got, "the end") || !strings.Contains(got, "waits for a person") {
+		t.Errorf("got %q, want only the start of the cause", got)
+	}
+
+	r.want(r.run("pause --group billing --by ann --reason deploy"), 0, "paused")
+	r.want(r.run("pause --group billing --by bob --reason other"), 0, "already paused by ann", "yours was not recorded")
+	r.want(r.run("resume --group billing --paused-by bob"), 1, "was not resumed", `with the reason "deploy"`)
+	r.want(r.run("resume --group billing --paused-by ann"), 0, "running", "had been paused by ann")
+	r.want(r.run("cancel --topic=T soon --by ann --reason refund"), 0, "it will be cancelled")
+	r.want(r.run("cancel --topic=T soon --by bob"), 0, "already cancelled by ann")
+	r.want(r.run("status soon"), 0, "cancelled", "by ann; reason: refund")
+
+	got := r.run("audit --action discard --since 2020-01-01 --until now --search", "ANN billing early")
+	if r.want(got, 0, r.topic+":billing"); strings.Count(got.stdout, "\n") != 2 {
+		t.Errorf("got %q, want one row", got.stdout)
+	}
+}
+
 func TestTheOperatorsCommandsRefuseWithTheRemedy(t *testing.T) { bothWays(t, refuseWithTheRemedy) }
 
 func refuseWithTheRemedy(t *testing.T, r casesRig) {
 	for line, want := range map[string]outcome{
-		"status":                        {status: 2, stderr: "specify one key"},
-		"status 9":                      {status: 1, stderr: "no group has a receipt or a case"},
-		"status --topic orders.payed 9": {status: 1, stderr: "name one of " + r.topic},
-		"cases list --state sleeping":   {status: 2, stderr: "is not a state"},
-		"cases list --since yesterday":  {status: 2, stderr: "write how long ago"},
-		"cases causes --limit 1001":     {status: 2, stderr: "from 1 to 1000"},
-		"cases show 9":                  {status: 1, stderr: "has no case"},
-		"cases show --id 9":             {status: 1, stderr: "there is no case 9"},
-		"replay":                        {status: 2, stderr: "nothing is selected"},
-		"replay 9":                      {status: 2, stderr: "keys require --topic"},
-		"replay --topic=T 9 --force":    {status: 2, stderr: "--group"},
-		"replay --topic=T --keys-file=": {status: 1, stderr: "check --keys-file"},
-		"replay --state dead --limit 0": {status: 2, stderr: "1 or more"},
-		"discard --state dead --group=": {status: 2, stderr: "--group is empty"},
-		"replay --topic=T a\xff":        {status: 2, stderr: "UTF-8"},
-		"cancel --topic=T a\xff":        {status: 2, stderr: "UTF-8"},
-		"jobs log nope":                 {status: 1, stderr: "there is no job"},
-		"jobs runs --state asleep":      {status: 2, stderr: "is not a run state"},
-		"audit --server=":               {status: 2, stderr: "--server is empty"},
-		"pause":                         {status: 2, stderr: "name a topic, a group or both"},
-		"parked --discard":              {status: 2, stderr: "must name their domain"},
-		"parked --domain nowhere":       {status: 1, stderr: "there is no domain"},
+		"status":                           {status: 2, stderr: "specify one key"},
+		"status 9":                         {status: 1, stderr: "no group has a receipt or a case"},
+		"status --topic orders.payed 9":    {status: 1, stderr: "name one of " + r.topic},
+		"cases list --state sleeping":      {status: 2, stderr: "is not a state"},
+		"cases list --since yesterday":     {status: 2, stderr: "write how long ago"},
+		"cases causes --limit 1001":        {status: 2, stderr: "from 1 to 1000"},
+		"cases show 9":                     {status: 1, stderr: "has no case"},
+		"cases show --id 9":                {status: 1, stderr: "there is no case 9"},
+		"replay":                           {status: 2, stderr: "nothing is selected"},
+		"replay 9":                         {status: 2, stderr: "keys require --topic"},
+		"replay --topic=T 9 --force":       {status: 2, stderr: "--group"},
+		"replay --topic=T --keys-file=":    {status: 1, stderr: "check --keys-file"},
+		"replay --state dead --limit 0":    {status: 2, stderr: "1 or more"},
+		"discard --state dead --group=":    {status: 2, stderr: "--group is empty"},
+		"replay --topic=T a\xff":           {status: 2, stderr: "UTF-8"},
+		"cancel --topic=T a\xff":           {status: 2, stderr: "UTF-8"},
+		"jobs log nope":                    {status: 1, stderr: "there is no job"},
+		"jobs runs --state asleep":         {status: 2, stderr: "is not a run state"},
+		"audit --server=":                  {status: 2, stderr: "--server is empty"},
+		"audit --action delete":            {status: 2, stderr: "is not an action"},
+		"discard --state dead --case-set=": {status: 2, stderr: "--case-set is empty"},
+		"pause":                            {status: 2, stderr: "name a topic, a group or both"},
+		"parked --discard":                 {status: 2, stderr: "must name their domain"},
+		"parked --domain nowhere":          {status: 1, stderr: "there is no domain"},
 	} {
 		if got := r.run(line); got.status != want.status || got.stdout != "" || !strings.Contains(got.stderr, want.stderr) {
 			t.Errorf("%s: got %+v, want %+v", line, got, want)

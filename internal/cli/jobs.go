@@ -37,7 +37,8 @@ func jobsCommand() command {
 				"With --server, the job runs on that replica and continues after Ctrl-C.",
 			args:    "NAME",
 			example: "backstop jobs run resend-stuck\nbackstop jobs run replay --param 'topic=orders.paid state=dead'",
-			flags:   operatorFlags(append(byFlags(), &cli.StringFlag{Name: "param", Usage: "give the job the parameter `TEXT`"})...),
+			flags: operatorFlags(append(byFlags(), requestIDFlag(),
+				&cli.StringFlag{Name: "param", Usage: "give the job the parameter `TEXT`"})...),
 			run: func(ctx context.Context, c *call) error {
 				if len(c.args) != 1 {
 					return usagef("specify one job; put its parameter in quotes after --param")
@@ -141,12 +142,17 @@ func printJobLog(ctx context.Context, c *call, a operator) error {
 	return unlessEnded(ctx, err)
 }
 
-func (c *call) jobRequest() ops.JobRequest {
-	return ops.JobRequest{Job: c.args[0], Param: c.flags.String("param"), By: c.by()}
+func (c *call) jobRequest() (ops.JobRequest, error) {
+	once, err := c.once()
+	return ops.JobRequest{Job: c.args[0], Param: c.flags.String("param"), By: c.by(), Once: once}, err
 }
 
 func startJob(ctx context.Context, c *call, client *api.Client) error {
-	started, err := client.StartJob(ctx, c.jobRequest())
+	req, err := c.jobRequest()
+	if err != nil {
+		return err
+	}
+	started, err := client.StartJob(ctx, req)
 	if err != nil {
 		return err
 	}
@@ -158,6 +164,10 @@ func startJob(ctx context.Context, c *call, client *api.Client) error {
 }
 
 func runJob(ctx context.Context, c *call) error {
+	req, err := c.jobRequest()
+	if err != nil {
+		return err
+	}
 	cfg, err := c.loadConfig(config.Options{})
 	if err != nil {
 		return err
@@ -179,7 +189,7 @@ func runJob(ctx context.Context, c *call) error {
 		}
 		a := ops.New(ops.Config{DB: db, Log: c.log})
 		defer a.Close()
-		run, err := a.RunJob(ctx, jobs, c.jobRequest(), c.printJobLine)
+		run, err := a.RunJob(ctx, jobs, req, c.printJobLine)
 		if err != nil {
 			return err
 		}

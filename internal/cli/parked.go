@@ -30,7 +30,7 @@ func parkedCommand() command {
 			"backstop parked --domain orders --discard --json > junk.jsonl",
 		run: remoteOr(
 			func(ctx context.Context, c *call, client *api.Client) error { return runParked(ctx, c, client) },
-			withBroker(func(ctx context.Context, c *call, a *ops.Admin) error { return runParked(ctx, c, a) })),
+			withBroker(func(ctx context.Context, c *call, a *ops.Admin) error { return a.NameOutage(runParked(ctx, c, a)) })),
 	}
 }
 

@@ -32,17 +32,21 @@ func resumeCommand() command {
 	return command{
 		name:    "resume",
 		summary: "resume resends to a paused group",
-		flags:   append(topicAndGroupFlags(), byFlags()...),
+		flags: slices.Concat(topicAndGroupFlags(), byFlags(), []cli.Flag{
+			&cli.StringFlag{Name: "paused-by", Usage: "end only the pauses of `NAME`, as \"backstop pause --list\" shows it"},
+		}),
 		example: "backstop resume --topic orders.paid --group billing --reason 'rolled back'",
 		run:     withOperator(func(ctx context.Context, c *call, a operator) error { return c.showPauses(ctx, a.Resume) }),
 	}
 }
 
 func (c *call) showPauses(ctx context.Context, operation func(context.Context, ops.PauseRequest) ([]ops.Pause, error)) error {
-	if err := c.refuseEmpty("topic", "group"); err != nil {
+	if err := c.refuseEmpty("topic", "group", "paused-by"); err != nil {
 		return err
 	}
-	pauses, err := operation(ctx, ops.PauseRequest{Topic: c.flags.String("topic"), Group: c.flags.String("group"), By: c.by()})
+	pauses, err := operation(ctx, ops.PauseRequest{
+		Topic: c.flags.String("topic"), Group: c.flags.String("group"), By: c.by(), PausedBy: c.flags.String("paused-by"),
+	})
 	if err != nil {
 		return err
 	}
@@ -56,5 +60,11 @@ func (c *call) showPauses(ctx context.Context, operation func(context.Context, o
 			return err
 		}
 	}
-	return t.flush()
+	err = t.flush()
+	for _, p := range pauses {
+		if p.Detail != "" {
+			c.remark("Group %s of %s: %s.", p.Group, p.Topic, printable(localTimes(p.Detail)))
+		}
+	}
+	return err
 }

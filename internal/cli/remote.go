@@ -26,7 +26,7 @@ type operator interface {
 	Cases(ctx context.Context, f input.Filter, after int64, limit int) (ops.CasePage, error)
 	Causes(ctx context.Context, f input.Filter, limit int) ([]ops.Cause, error)
 	Case(ctx context.Context, id int64) (ops.CaseDetail, error)
-	Audit(ctx context.Context, before int64, limit int) ([]ops.Action, error)
+	Audit(ctx context.Context, f ops.AuditFilter, before int64, limit int) ([]ops.Action, error)
 
 	Replay(context.Context, bulk.ReplayRequest, bulk.Watch) (bulk.Report, error)
 	Discard(context.Context, bulk.Sweep, bulk.Watch) (bulk.Report, error)
@@ -54,6 +54,23 @@ func operatorFlags(flags ...cli.Flag) []cli.Flag {
 	})
 }
 
+// requestIDFlag is the flag that [call.once] reads.
+func requestIDFlag() cli.Flag {
+	return &cli.StringFlag{Name: "request-id", Usage: "change nothing if an earlier command had the same `ID`, so that a script can retry"}
+}
+
+func (c *call) once() (input.Once, error) {
+	return input.Once{RequestID: c.flags.String("request-id")}, c.refuseEmpty("request-id")
+}
+
+// localTimes shows the times in a text from an operation in the local zone, which may differ from the replica's.
+func localTimes(text string) (local string) {
+	for _, phrase := range input.SplitAtTimes(text) {
+		local += phrase.Text + localTime(phrase.At)
+	}
+	return local
+}
+
 // server returns the URL of the replica to use. It returns "" if none is set or the command has no --server.
 func (c *call) server() string {
 	if c.flags.Value("server") == nil {
@@ -66,7 +83,7 @@ func (c *call) server() string {
 func withOperator(run func(context.Context, *call, operator) error) runFunc {
 	return remoteOr(
 		func(ctx context.Context, c *call, client *api.Client) error { return run(ctx, c, client) },
-		withAdmin(func(ctx context.Context, c *call, a *ops.Admin) error { return run(ctx, c, a) }))
+		withAdmin(func(ctx context.Context, c *call, a *ops.Admin) error { return a.NameOutage(run(ctx, c, a)) }))
 }
 
 // remoteOr runs remote if a replica's URL is set, and otherwise direct.

@@ -15,12 +15,19 @@ import (
 	"github.com/backstopmq/backstop/internal/settings"
 )
 
-const runAgain = "run the command again to process the rest"
+const (
+	runAgain = "run the command again to process the rest"
+	// shownCaseSet is the length of the longest case set that a dry run prints without --json.
+	shownCaseSet = 2000
+)
 
 func bulkFlags(more ...cli.Flag) []cli.Flag {
 	return slices.Concat(filterFlags(
 		&cli.StringFlag{Name: "keys-file", Usage: "read keys from `FILE`, one per line; use - for stdin"},
 		boolFlag("dry-run", "show what would happen, without changing anything"),
+		&cli.StringFlag{Name: "case-set", Usage: "change only the cases that a dry run counted, and printed as `SET`"},
+		&cli.StringFlag{Name: "untouched-since", Usage: "only cases that nobody has replayed or discarded since `TIME`"},
+		requestIDFlag(),
 		&cli.IntFlag{Name: "limit", DefaultText: "all", Usage: "stop after `N` cases"},
 		&cli.IntFlag{Name: "rate", DefaultText: "no limit", Usage: "process at most `N` cases per second"},
 	), more, byFlags())
@@ -60,8 +67,17 @@ func discardCommand() command {
 
 // selection reads [bulkFlags].
 func (c *call) selection() (s bulk.Sweep, err error) {
-	s = bulk.Sweep{By: c.by(), DryRun: c.flags.Bool("dry-run")}
+	s = bulk.Sweep{By: c.by(), DryRun: c.flags.Bool("dry-run"), CaseSet: c.flags.String("case-set")}
+	if err := c.refuseEmpty("case-set", "untouched-since"); err != nil {
+		return s, err
+	}
+	if s.Once, err = c.once(); err != nil {
+		return s, err
+	}
 	if s.Filter, s.Limit, err = c.caseFilter(); err != nil {
+		return s, err
+	}
+	if s.UntouchedSince, err = c.pastTime("untouched-since", time.Now()); err != nil {
 		return s, err
 	}
 	if s.Rate, err = c.atLeastOne("rate"); err != nil {
@@ -121,6 +137,10 @@ func runReplay(ctx context.Context, c *call, a operator) error {
 			defer c.remark("The limit was reached; %s", again)
 		}
 	}
+	if err == nil && !req.Force && !req.DryRun && req.Limit > 0 && report.Replayed == req.Limit && req.UntouchedSince.IsZero() {
+		defer c.remark("The limit was reached; to replay only the rest, add --untouched-since %s",
+			report.StartedAt.UTC().Format(time.RFC3339Nano))
+	}
 	if report.AlreadyHandled > 0 && report.Replayed+report.UnderWay == 0 {
 		defer c.remark("To replay a message that was already handled, add --force and --group.")
 	}
@@ -177,6 +197,14 @@ func (c *call) finishBulk(ctx context.Context, end bulkResult, failure error) er
 	}
 	if err := c.printExamples(r); err != nil {
 		return err
+	}
+	if len(r.CaseSet) > shownCaseSet {
+		c.remark("To change only these cases, add --case-set with the value of case_set from --json.")
+	} else if r.CaseSet != "" {
+		c.remark("To change only these cases, replace --dry-run with --case-set %s", r.CaseSet)
+	}
+	if end.sweep.RequestID != "" {
+		end.again += ", with a new --request-id"
 	}
 
 	switch failed := r.Refused + r.NotFound + r.FailedAgain + r.Pending; {

@@ -16,7 +16,7 @@ import (
 func (c *call) mountConsole(ctx context.Context, server *health.Server, admin *ops.Admin, launcher *ops.Launcher,
 	tokens []access.Token) *access.Authorizer {
 	address := server.Listener.Addr().String()
-	auth := access.NewAuthorizer(tokens, address)
+	auth := access.NewAuthorizer(tokens, address).WithSessions(admin)
 	if auth.RefusesAll() {
 		c.log.WarnContext(ctx, "only the health checks are served: "+access.TokenRequired)
 	} else {

@@ -10,6 +10,9 @@ import (
 	"github.com/urfave/cli/v2"
 )
 
+// statusCause is how many bytes of a cause a row shows, so that a stack trace does not hide the other groups.
+const statusCause = 300
+
 func statusCommand() command {
 	return command{
 		name:    "status",
@@ -38,8 +41,11 @@ func showStatus(ctx context.Context, c *call, a operator) error {
 			}
 		}
 		add(!s.HandledAt.IsZero(), "at "+localTime(s.HandledAt))
-		add(s.Cause != "", printable(s.Cause))
-		add(s.WaitsFor != "", "waits for "+printable(s.WaitsFor))
+		add(s.Cause != "", printable(excerpt([]byte(s.Cause), statusCause)))
+		add(!s.CancelledAt.IsZero(), "at "+localTime(s.CancelledAt))
+		add(s.Actor != "", "by "+printable(s.Actor))
+		add(s.Reason != "", "reason: "+printable(s.Reason))
+		add(s.WaitsFor != "", "waits for "+printable(localTimes(s.WaitsFor)))
 		add(s.Generation > 0, fmt.Sprintf("generation %d, from a forced replay", s.Generation))
 		add(s.Repeats > 0, fmt.Sprintf("new sends since it was handled: %d (each event needs its own key)", s.Repeats))
 		err := t.row(s, s.Topic, s.Group, cmp.Or(s.Outcome, s.State), strconv.Itoa(s.Attempts), strings.Join(detail, "; "))

@@ -2,10 +2,8 @@ package msgdb
 
 import (
 	"context"
-	"strings"
 	"time"
 
-	"github.com/uptrace/bun"
 	"github.com/uptrace/bun/dialect/pgdialect"
 	"github.com/uptrace/bun/schema"
 
@@ -26,29 +24,25 @@ type CaseFilter struct {
 	Text string
 	// Since and Until limit the time at which a case was opened.
 	Since, Until time.Time
+	// UntouchedSince excludes the cases that were replayed or discarded at that time or later.
+	UntouchedSince time.Time
 }
 
 // condition returns f as an SQL condition on case c.
 func (f CaseFilter) condition() schema.QueryWithArgs {
-	terms, args := []string{"true"}, []any{}
-	add := func(wanted bool, term string, arg any) {
-		if wanted {
-			terms = append(terms, term)
-			for range strings.Count(term, "?") {
-				args = append(args, arg)
-			}
-		}
-	}
-	add(f.GroupIDs != nil, `c.group_id = ANY(?::integer[])`, pgdialect.Array(f.GroupIDs))
-	add(f.Keys != nil, `c.key = ANY(?::text[])`, pgdialect.Array(f.Keys))
-	add(f.IDs != nil, `c.id = ANY(?::bigint[])`, pgdialect.Array(f.IDs))
-	add(f.States != nil, `(c.state = ANY(?::text[]) OR c.outcome = ANY(?::text[]))`, pgdialect.Array(f.States))
-	add(f.Unclosed, `c.state <> 'closed'`, nil)
-	add(f.Causes != nil, `(c.pattern = ANY(?::text[]) OR c.cause = ANY(?::text[]))`, pgdialect.Array(f.Causes))
-	add(f.Text != "", `(strpos(c.pattern, ?) > 0 OR strpos(lower(c.cause), lower(?)) > 0)`, f.Text)
-	add(!f.Since.IsZero(), `c.opened_at >= ?`, f.Since)
-	add(!f.Until.IsZero(), `c.opened_at < ?`, f.Until)
-	return bun.SafeQuery(strings.Join(terms, " AND "), args...)
+	var where conditions
+	where.add(f.GroupIDs != nil, `c.group_id = ANY(?::integer[])`, pgdialect.Array(f.GroupIDs))
+	where.add(f.Keys != nil, `c.key = ANY(?::text[])`, pgdialect.Array(f.Keys))
+	where.add(f.IDs != nil, `c.id = ANY(?::bigint[])`, pgdialect.Array(f.IDs))
+	where.add(f.States != nil, `(c.state = ANY(?::text[]) OR c.outcome = ANY(?::text[]))`, pgdialect.Array(f.States))
+	where.add(f.Unclosed, `c.state <> 'closed'`, nil)
+	where.add(f.Causes != nil, `(c.pattern = ANY(?::text[]) OR c.cause = ANY(?::text[]))`, pgdialect.Array(f.Causes))
+	where.add(f.Text != "", `(strpos(c.pattern, ?) > 0 OR strpos(lower(c.cause), lower(?)) > 0)`, f.Text)
+	where.add(!f.Since.IsZero(), `c.opened_at >= ?`, f.Since)
+	where.add(!f.Until.IsZero(), `c.opened_at < ?`, f.Until)
+	where.add(!f.UntouchedSince.IsZero(),
+		`NOT (c.replayed AND c.renewed_at >= ? OR c.last_event = 'discard' AND c.updated_at >= ?)`, f.UntouchedSince)
+	return where.sql()
 }
 
 // underWay is an SQL condition on case c: it was replayed, and the first resend after that has no result yet.
@@ -60,7 +54,7 @@ type FoundCase struct {
 	Case `bun:",extend"`
 	// UnderWay is set from a replay until its first resend has a result.
 	UnderWay bool
-	// Only [DB.CasesOfKeys] sets Matches and ContentSize.
+	// Only [DB.CasesOfKeys] and [DB.MatchCases] set Matches, and only the first sets ContentSize.
 	Matches     bool
 	ContentSize int
 }
@@ -82,6 +76,41 @@ func (db *DB) CountCases(ctx context.Context, f CaseFilter) (n int, last int64, 
 	err = db.Query(ctx, "count cases", &row,
 		`SELECT count(*) AS n, coalesce(max(id), 0) AS last FROM ?schema.cases c WHERE ?`, f.condition())
 	return row.N, row.Last, err
+}
+
+// MatchCases returns the cases with these ids, in the same order, and sets Matches from f.
+func (db *DB) MatchCases(ctx context.Context, ids []int64, f CaseFilter) ([]FoundCase, error) {
+	var rows []FoundCase
+	err := db.Query(ctx, "read cases", &rows, `
+		SELECT c.*, `+underWay+` AS under_way, (?) IS TRUE AS matches
+		FROM unnest(?::bigint[]) WITH ORDINALITY AS k (id, n), LATERAL (SELECT * FROM ?schema.cases WHERE id = k.id LIMIT 1) c
+		ORDER BY k.n`, f.condition(), pgdialect.Array(ids))
+	return rows, err
+}
+
+// UntriedFirst returns the ids of the cases that match f, oldest first. The cases whose replay has failed come last,
+// in the order of their replays.
+func (db *DB) UntriedFirst(ctx context.Context, f CaseFilter) (ids []int64, err error) {
+	err = db.Query(ctx, "find cases", &ids, `
+		SELECT id FROM ?schema.cases c WHERE ?
+		ORDER BY CASE WHEN c.replayed AND NOT `+underWay+` THEN c.renewed_at END NULLS FIRST, id`, f.condition())
+	return ids, err
+}
+
+// CaseClass is a set of cases that a replay or a discard treats in the same way.
+type CaseClass struct {
+	// FoundCase has only the fields that the cases share: GroupID, State, Outcome, HasCopy and UnderWay.
+	FoundCase `bun:",extend"`
+	IDs       []int64 `bun:"ids,array"`
+}
+
+// ClassifyCases returns the classes of the oldest limit cases that match f.
+func (db *DB) ClassifyCases(ctx context.Context, f CaseFilter, limit int) ([]CaseClass, error) {
+	var rows []CaseClass
+	err := db.Query(ctx, "count cases", &rows, `
+		SELECT group_id, state, outcome, has_copy, `+underWay+` AS under_way, array_agg(id) AS ids
+		FROM (SELECT * FROM ?schema.cases c WHERE ? ORDER BY id LIMIT ?) c GROUP BY 1, 2, 3, 4, 5`, f.condition(), limit)
+	return rows, err
 }
 
 // CasesOfKeys returns the cases of all generations for the ids' groups and keys, and sets Matches from f.

@@ -54,13 +54,24 @@ type Result struct {
 // and commits, with up to applyBatch changes in each transaction. A caller that may have opened a case must then
 // call [DB.CloseHandled].
 func (db *DB) Apply(ctx context.Context, changes []Change) ([]Result, error) {
+	return db.ApplyAction(ctx, nil, changes)
+}
+
+// ApplyAction is [DB.Apply] for the changes of a person's action. It adds the changed cases to the action, and saves
+// that in the same transaction. So the audit log is complete, however the caller is stopped.
+func (db *DB) ApplyAction(ctx context.Context, action *Action, changes []Change) ([]Result, error) {
 	var results []Result
 	for chunk := range slices.Chunk(changes, applyBatch) {
 		var b *caseBatch
 		err := errOpenedTwice
 		for errors.Is(err, errOpenedTwice) { // the retry finds that case, so the loop ends
 			b = &caseBatch{contents: map[Identity]*content{}}
-			err = db.InTx(ctx, func(ctx context.Context, tx bun.Tx) error { return b.run(ctx, tx, chunk) })
+			err = db.InTx(ctx, func(ctx context.Context, tx bun.Tx) error {
+				if err := b.run(ctx, tx, chunk); err != nil || action == nil {
+					return err
+				}
+				return b.record(ctx, tx, chunk, action)
+			})
 		}
 		if err != nil {
 			return results, fmt.Errorf("change cases: %w", err)
@@ -135,6 +146,20 @@ func (b *caseBatch) run(ctx context.Context, tx bun.Tx, changes []Change) error 
 		return err
 	}
 	return writeEvents(ctx, tx, b.events)
+}
+
+// record adds the changed cases to the action and saves it. A superseded case is not counted, because its successor is.
+func (b *caseBatch) record(ctx context.Context, tx bun.Tx, changes []Change, action *Action) error {
+	before := action.Count
+	for i, change := range changes {
+		if b.results[i].Changed && change.Event.Kind != cases.Supersede {
+			action.add(change.GroupID, change.Key)
+		}
+	}
+	if action.Count == before {
+		return nil
+	}
+	return action.write(ctx, tx)
 }
 
 func (b *caseBatch) lock(ctx context.Context, tx bun.Tx, changes []Change) error {

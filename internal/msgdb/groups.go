@@ -6,6 +6,7 @@ import (
 
 	"github.com/uptrace/bun"
 	"github.com/uptrace/bun/dialect/pgdialect"
+	"github.com/uptrace/bun/schema"
 
 	"github.com/backstopmq/backstop/internal/cases"
 	"github.com/backstopmq/backstop/topology"
@@ -84,19 +85,34 @@ func (db *DB) groupsWhere(ctx context.Context, condition string, args ...any) ([
 	return groups, nil
 }
 
-// SetPaused pauses or resumes groups. Both also reset a tripped breaker. It records an action for each group that
-// it changes, and returns the ids of those groups.
-func (db *DB) SetPaused(ctx context.Context, groupIDs []int, paused bool, actor, reason string) ([]int, error) {
-	kind, set, changes := "resume", `NULL, '', ''`, `(paused_at IS NOT NULL OR tripped_at IS NOT NULL)`
-	if paused {
-		kind, set, changes = "pause", `now(), ?2, ?3`, `paused_at IS NULL`
-	}
-	var changed []int
-	err := db.Query(ctx, "pause or resume groups", &changed, `
+// PauseGroups pauses the groups that no person has paused yet, and resets their breakers. It records an action for
+// each group that it changes, and returns the ids of those groups.
+func (db *DB) PauseGroups(ctx context.Context, groupIDs []int, actor, reason string) ([]int, error) {
+	return db.setPaused(ctx, groupIDs, "pause", actor, reason, `now(), ?2, ?3`, bun.SafeQuery(`paused_at IS NULL`))
+}
+
+// PauseFilter selects pauses by their start and their actor. A field with the zero value matches all pauses.
+type PauseFilter struct {
+	At    time.Time
+	Actor string
+}
+
+// ResumeGroups is the reverse of [DB.PauseGroups]. It ends the pauses that f selects, including those of the breaker.
+func (db *DB) ResumeGroups(ctx context.Context, groupIDs []int, f PauseFilter, actor, reason string) ([]int, error) {
+	var where conditions
+	where.add(true, `coalesce(paused_at, tripped_at) IS NOT NULL`, nil)
+	where.add(!f.At.IsZero(), `coalesce(paused_at, tripped_at) = ?`, f.At)
+	where.add(f.Actor != "", `CASE WHEN paused_at IS NULL THEN '`+cases.BreakerActor+`' ELSE paused_by END = ?`, f.Actor)
+	return db.setPaused(ctx, groupIDs, "resume", actor, reason, `NULL, '', ''`, where.sql())
+}
+
+func (db *DB) setPaused(ctx context.Context, groupIDs []int, kind, actor, reason, values string,
+	where schema.QueryWithArgs) (changed []int, err error) {
+	err = db.Query(ctx, kind+" groups", &changed, `
 		WITH changed AS (
-			UPDATE ?schema.groups SET (paused_at, paused_by, paused_reason) = (`+set+`), `+resetBreaker+`
-			WHERE id = ANY(?0::integer[]) AND `+changes+` RETURNING id, topic, name
-		), `+recordPauses+` SELECT id FROM changed`, pgdialect.Array(groupIDs), kind, actor, reason)
+			UPDATE ?schema.groups SET (paused_at, paused_by, paused_reason) = (`+values+`), `+resetBreaker+`
+			WHERE id = ANY(?0::integer[]) AND ?4 RETURNING id, topic, name
+		), `+recordPauses+` SELECT id FROM changed`, pgdialect.Array(groupIDs), kind, actor, reason, where)
 	return changed, err
 }
 

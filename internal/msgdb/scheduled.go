@@ -37,6 +37,8 @@ type Scheduled struct {
 	Headers     headers   `bun:",type:jsonb,nullzero"`
 	ContentType string
 	Body        []byte
+	// Actor and Reason are set if a person cancelled the message.
+	Actor, Reason string `bun:",scanonly"`
 }
 
 // NewScheduled returns the row for an item of a schedule or a cancel frame.
@@ -69,6 +71,31 @@ func (db *DB) Schedule(ctx context.Context, rows []Scheduled) error {
 		return fmt.Errorf("store delayed messages: %w", err)
 	}
 	return nil
+}
+
+// CancelScheduled is [DB.Schedule] for a person's cancellations. It returns the keys that were neither sent nor
+// cancelled before. If there are any, it records them with the action, in the same transaction.
+func (db *DB) CancelScheduled(ctx context.Context, topic string, keys []string, action Action) (changed []string, err error) {
+	err = db.InTx(ctx, func(ctx context.Context, tx bun.Tx) error {
+		err := tx.NewRaw(`
+			INSERT INTO ?schema.scheduled AS s (topic, key, state, actor, reason)
+			SELECT ?0, key, 'cancelled', ?2, ?3 FROM unnest(?1::text[]) AS key
+			ON CONFLICT (topic, key) DO UPDATE
+			SET state = 'cancelled', due_at = now(), headers = NULL, body = NULL, actor = ?2, reason = ?3
+			WHERE s.state = 'waiting' RETURNING key`,
+			topic, pgdialect.Array(slices.Compact(slices.Sorted(slices.Values(keys)))), action.Actor, action.Reason).Scan(ctx, &changed)
+		if err != nil || len(changed) == 0 {
+			return err
+		}
+		for _, key := range changed {
+			action.add(0, key)
+		}
+		return action.write(ctx, tx)
+	})
+	if err != nil {
+		return nil, fmt.Errorf("cancel delayed messages: %w", err)
+	}
+	return changed, nil
 }
 
 // topicsOf returns SQL for a table t of a domain's topics that are not removed.
@@ -128,14 +155,6 @@ func (db *DB) ScheduledKeys(ctx context.Context, topic string, keys []string) ([
 	return found, err
 }
 
-// CancelledKeys returns the keys whose delayed messages are cancelled.
-func (db *DB) CancelledKeys(ctx context.Context, topic string, keys []string) ([]string, error) {
-	var found []string
-	err := db.Query(ctx, "look up delayed messages", &found,
-		`SELECT key FROM ?schema.scheduled WHERE topic = ? AND key = ANY(?::text[]) AND state = 'cancelled'`, topic, pgdialect.Array(keys))
-	return found, err
-}
-
 // UnsentMessage is a delayed message with the start of its body.
 type UnsentMessage struct {
 	Scheduled `bun:",extend"`
@@ -161,7 +180,7 @@ func (db *DB) UnsentAfter(ctx context.Context, topics []string, after Scheduled,
 func (db *DB) UnsentOfKeys(ctx context.Context, topics, keys []string) ([]Scheduled, error) {
 	var rows []Scheduled
 	err := db.Query(ctx, "look up delayed messages", &rows, `
-		SELECT topic, key, state, due_at FROM ?schema.scheduled
+		SELECT topic, key, state, due_at, actor, reason FROM ?schema.scheduled
 		WHERE topic = ANY(?::text[]) AND key = ANY(?::text[]) AND state <> 'sent'`, pgdialect.Array(topics), pgdialect.Array(keys))
 	return rows, err
 }

@@ -1,8 +1,8 @@
 package ops
 
 import (
+	"cmp"
 	"context"
-	"slices"
 
 	"github.com/backstopmq/backstop/internal/msgdb"
 	"github.com/backstopmq/backstop/internal/ops/input"
@@ -26,6 +26,8 @@ type Cancellation struct {
 	Topic   string        `json:"topic"`
 	Key     string        `json:"key"`
 	Outcome CancelOutcome `json:"outcome"`
+	// Detail is set if the key was cancelled before, so that this request changed nothing. It says who did that.
+	Detail string `json:"detail,omitempty"`
 }
 
 // CancelRequest names the delayed messages to cancel.
@@ -35,18 +37,17 @@ type CancelRequest struct {
 	input.By
 }
 
-// Cancel cancels delayed messages. A cancelled key cannot be delayed again within the horizon.
+// Cancel cancels delayed messages. A cancelled key cannot be delayed again within the horizon. Cancelling a key
+// again changes nothing.
 func (a *Admin) Cancel(ctx context.Context, req CancelRequest) ([]Cancellation, error) {
 	if err := req.Check(); err != nil {
 		return nil, err
 	}
 	topic, keys := req.Topic, req.Keys
-	rows := make([]msgdb.Scheduled, len(keys))
-	for i, key := range keys {
+	for _, key := range keys {
 		if err := wire.CheckKey(key); err != nil {
 			return nil, input.Invalidf("key %.60q: %w", key, err)
 		}
-		rows[i] = msgdb.NewScheduled(topic, wire.Item{Key: key}, true)
 	}
 	if err := a.RequireTopic(ctx, topic); err != nil || len(keys) == 0 {
 		return nil, err
@@ -55,23 +56,38 @@ func (a *Admin) Cancel(ctx context.Context, req CancelRequest) ([]Cancellation, 
 	if err != nil {
 		return nil, err
 	}
-	if err := a.db.Schedule(ctx, rows); err != nil {
-		return nil, err
-	}
-	cancelled, err := a.db.CancelledKeys(ctx, topic, keys)
+	changed, err := a.db.CancelScheduled(ctx, topic, keys, req.Action("cancel", input.Filter{Topic: topic, Keys: keys}.String()))
 	if err != nil {
 		return nil, err
 	}
-	results, done := make([]Cancellation, len(keys)), len(keys)
-	for i, key := range keys {
-		results[i] = Cancellation{Topic: topic, Key: key, Outcome: Cancelled}
-		if !slices.Contains(cancelled, key) {
-			results[i].Outcome, done = CancelTooLate, done-1
-		} else if !slices.Contains(known, key) {
-			results[i].Outcome = CancelledAhead
+	unsent, err := a.db.UnsentOfKeys(ctx, []string{topic}, keys)
+	if err != nil {
+		return nil, err
+	}
+	// Each loop corrects the result of the one before.
+	byKey := map[string]Cancellation{}
+	for i, row := range unsent {
+		if row.State == msgdb.ScheduledCancelled {
+			byKey[row.Key] = Cancellation{Outcome: Cancelled, Detail: "it was already " + cancelledBy(&unsent[i])}
 		}
 	}
-	return results, req.Record(ctx, a.db, "cancel", input.Filter{Topic: topic, Keys: keys}.String(), done)
+	for _, key := range changed {
+		byKey[key] = Cancellation{Outcome: CancelledAhead}
+	}
+	for _, key := range known {
+		if byKey[key].Outcome == CancelledAhead {
+			byKey[key] = Cancellation{Outcome: Cancelled}
+		}
+	}
+	results := make([]Cancellation, len(keys))
+	for i, key := range keys {
+		results[i] = Cancellation{Topic: topic, Key: key, Outcome: cmp.Or(byKey[key].Outcome, CancelTooLate), Detail: byKey[key].Detail}
+	}
+	return results, nil
+}
+
+func cancelledBy(row *msgdb.Scheduled) string {
+	return "cancelled " + byAt(row.Actor, row.DueAt, row.Reason)
 }
 
 // RequireTopic returns an error if the topic is not in the message DB, or has been removed.

@@ -1,6 +1,7 @@
 package ops
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -81,7 +82,7 @@ func (a *Admin) Now(ctx context.Context) (time.Time, error) { return a.db.Now(ct
 
 // Cause summarizes the cases whose causes are the same except for the ids in them.
 type Cause struct {
-	// Cause is the text with a * in place of each id. It can be used as [input.Filter.Cause].
+	// Cause is the text with a * in place of each id, or [input.BlankCause]. It can be used as [input.Filter.Cause].
 	Cause   string `json:"cause"`
 	Cases   int    `json:"cases"`
 	Waiting int    `json:"waiting"`
@@ -112,7 +113,8 @@ func (a *Admin) Causes(ctx context.Context, f input.Filter, limit int) ([]Cause,
 	causes := make([]Cause, len(rows))
 	for i, row := range rows {
 		causes[i] = Cause{
-			Cause: row.Pattern, Cases: row.Cases, Waiting: row.Waiting, Stuck: row.Stuck, Dead: row.Dead, Closed: row.Closed,
+			Cause: cmp.Or(row.Pattern, input.BlankCause), Cases: row.Cases,
+			Waiting: row.Waiting, Stuck: row.Stuck, Dead: row.Dead, Closed: row.Closed,
 			FirstAt: row.FirstAt, LastAt: row.LastAt, ExampleKey: row.Key, Example: row.Cause,
 		}
 		for _, id := range row.GroupIDs {

@@ -207,7 +207,7 @@ func TestBadRequestsAreRefusedAndChangeNothing(t *testing.T) {
 	dry := replayOf(dead)
 	dry.DryRun = true
 	b.replay(dry, bulk.Report{Replayed: 1})
-	if actions, _ := b.Audit(t.Context(), 0, 0); b.keys(dead) != "1" || len(actions) > 0 {
+	if actions, _ := b.Audit(t.Context(), ops.AuditFilter{}, 0, 0); b.keys(dead) != "1" || len(actions) > 0 {
 		t.Errorf("the case was moved, or %+v recorded", actions)
 	}
 }
@@ -239,7 +239,7 @@ func TestAnInterruptedReplayContinuesWhereItStopped(t *testing.T) {
 	if took := time.Since(began); took < 130*time.Millisecond {
 		t.Errorf("23 cases at 100 a second took only %v", took)
 	}
-	actions, err := b.Audit(t.Context(), 0, 0)
+	actions, err := b.Audit(t.Context(), ops.AuditFilter{}, 0, 0)
 	b.must(err)
 	if len(actions) != 3 || actions[2].Count != 30 || actions[2].Actor != "ann" || actions[2].Subject != `cause="order * is bad"` {
 		t.Errorf("the audit has %+v, want three replays, the oldest of 30 cases", actions)

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/backstopmq/backstop/internal/lifecycle"
+	"github.com/backstopmq/backstop/internal/msgdb"
 	"github.com/backstopmq/backstop/internal/msgdb/jobstore"
 	"github.com/backstopmq/backstop/internal/ops/input"
 	ischeduler "github.com/backstopmq/backstop/internal/scheduler"
@@ -164,41 +165,64 @@ type JobRequest struct {
 	Job   string `json:"job"`
 	Param string `json:"param,omitempty"`
 	input.By
+	input.Once
 }
 
-// beginJob records a run and who requested it. The caller must execute the returned lease.
-func (a *Admin) beginJob(ctx context.Context, s *scheduler.Scheduler, req JobRequest) (*ischeduler.Lease, error) {
-	if err := req.Check(); err != nil {
-		return nil, err
-	}
+// beginJob records a run and who requested it, and returns its id. The caller must execute the returned lease. If the
+// request was sent before, the id is that of the earlier run, and the lease is nil.
+func (a *Admin) beginJob(ctx context.Context, s *scheduler.Scheduler, req JobRequest) (int64, *ischeduler.Lease, error) {
 	runner := (*ischeduler.Runner)(s)
-	if refusal := runner.Check(req.Job, req.Param); refusal != nil {
-		if registered, _ := a.jobIsRegistered(ctx, req.Job); registered && errors.Is(refusal, ischeduler.ErrNoJob) {
-			return nil, input.Invalidf("job %q belongs to another program; run it from there, or from an xxl-job admin", req.Job)
-		}
-		return nil, input.Invalidf("%w", refusal)
+	if err := a.checkJob(ctx, runner, req); err != nil {
+		return 0, nil, err
 	}
-	subject := "job=" + req.Job
+	action := req.Action("run_job", "job="+req.Job)
+	action.Count, action.RequestID = 1, req.RequestID
 	if req.Param != "" {
-		subject += fmt.Sprintf(" param=%.200q", req.Param)
+		action.Subject += fmt.Sprintf(" param=%.200q", req.Param)
 	}
-	if err := req.Record(ctx, a.db, "run_job", subject, 1); err != nil {
-		return nil, err
+	err := req.CheckUnused(ctx, a.db)
+	if err == nil {
+		lease, failure := runner.BeginManual(ctx, req.Job, req.Param, action.WithRun())
+		if failure == nil {
+			return lease.ID(), lease, nil
+		}
+		err = failure
+		if errors.Is(failure, msgdb.ErrRepeated) { // the same request has run concurrently
+			err = cmp.Or(req.CheckUnused(ctx, a.db), failure)
+		}
 	}
-	return runner.BeginManual(ctx, req.Job, req.Param)
+	if repeated, ok := errors.AsType[input.RepeatedError](err); ok && repeated.Earlier.Subject == action.Subject {
+		return repeated.Earlier.RunID, nil, nil
+	}
+	return 0, nil, err
+}
+
+func (a *Admin) checkJob(ctx context.Context, runner *ischeduler.Runner, req JobRequest) error {
+	refusal := runner.Check(req.Job, req.Param)
+	if refusal == nil {
+		return req.Check()
+	}
+	if registered, _ := a.jobIsRegistered(ctx, req.Job); registered && errors.Is(refusal, ischeduler.ErrNoJob) {
+		return input.Invalidf("job %q belongs to another program; run it from there, or from an xxl-job admin", req.Job)
+	}
+	return input.Invalidf("%w", refusal)
 }
 
 // RunJob runs one of the jobs of s in this process, calls show for each new log line, and returns the run when it
 // has ended. A failed run is reported in the run's state, not as an error. The run is interrupted when ctx ends.
+// For a request that was sent before, RunJob follows the earlier run.
 func (a *Admin) RunJob(ctx context.Context, s *scheduler.Scheduler, req JobRequest, show func(jobstore.JobLogLine) error) (JobRun, error) {
-	lease, err := a.beginJob(ctx, s, req)
+	id, lease, err := a.beginJob(ctx, s, req)
 	if err != nil {
 		return JobRun{}, err
 	}
+	if lease == nil {
+		return ShowJobLog(ctx, a, id, true, show)
+	}
 	ended := make(chan error, 1)
-	go func() { ended <- lease.Execute(ctx, ischeduler.Options{}) }()
+	go func() { ended <- lease.Execute(input.WithBy(ctx, req.By), ischeduler.Options{}) }()
 
-	log, reading := jobLogReader{from: a, id: lease.ID(), show: show}, context.WithoutCancel(ctx)
+	log, reading := jobLogReader{from: a, id: id, show: show}, context.WithoutCancel(ctx)
 	for {
 		select {
 		case <-time.After(followEvery):
@@ -206,7 +230,7 @@ func (a *Admin) RunJob(ctx context.Context, s *scheduler.Scheduler, req JobReque
 		case failure := <-ended:
 			run, err := log.read(reading)
 			if err != nil || run.FinishedAt.IsZero() {
-				return run, fmt.Errorf("run %d: %w", lease.ID(), errors.Join(failure, err))
+				return run, fmt.Errorf("run %d: %w", id, errors.Join(failure, err))
 			}
 			return run, nil
 		}

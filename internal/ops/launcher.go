@@ -32,7 +32,8 @@ func (a *Admin) Launcher(s *scheduler.Scheduler) *Launcher {
 	return l
 }
 
-// Start starts a run and returns it. The run continues after ctx ends.
+// Start starts a run and returns it. The run continues after ctx ends. For a request that was sent before, Start
+// returns the earlier run.
 func (l *Launcher) Start(ctx context.Context, req JobRequest) (JobRun, error) {
 	if l.life.Err() != nil {
 		return JobRun{}, errors.New("this replica is stopping; use another replica")
@@ -42,16 +43,18 @@ func (l *Launcher) Start(ctx context.Context, req JobRequest) (JobRun, error) {
 	default:
 		return JobRun{}, input.Invalidf("this replica already has %d manual runs in progress; wait for one to end", MaxLaunched)
 	}
-	lease, err := l.admin.beginJob(ctx, l.jobs, req)
-	if err != nil {
-		<-l.slots
-		return JobRun{}, err
-	}
+	// A run that is recorded must also be executed, even if the caller disconnects during the commit.
+	id, lease, err := l.admin.beginJob(context.WithoutCancel(ctx), l.jobs, req)
 	go func() {
 		defer func() { <-l.slots }()
-		lease.LogFailure(l.life, lease.Execute(l.life, ischeduler.Options{}))
+		if lease != nil {
+			lease.LogFailure(l.life, lease.Execute(input.WithBy(l.life, req.By), ischeduler.Options{}))
+		}
 	}()
-	return l.admin.JobRun(ctx, lease.ID())
+	if err != nil {
+		return JobRun{}, err
+	}
+	return l.admin.JobRun(ctx, id)
 }
 
 // Close interrupts the runs, and waits until they are recorded.

@@ -7,11 +7,17 @@ package ops
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"log/slog"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/backstopmq/backstop/internal/broker"
+	"github.com/backstopmq/backstop/internal/lifecycle/outage"
 	"github.com/backstopmq/backstop/internal/msgdb"
+	"github.com/backstopmq/backstop/internal/ops/input"
 	"github.com/backstopmq/backstop/internal/topology"
 )
 
@@ -55,6 +61,28 @@ func (a *Admin) Close() {
 // Topology returns the manager of topics and queues. It needs [Config.Broker].
 func (a *Admin) Topology() topology.Manager {
 	return topology.Manager{DB: a.db, Dialer: a.dialer, Link: a.link, Log: a.log}
+}
+
+// NameOutage calls [input.NameOutage]. Use it on the error of any operation before showing it.
+func (a *Admin) NameOutage(err error) error { return input.NameOutage(a.db, err) }
+
+// nameBrokerOutage is like [Admin.NameOutage], for the error of a request to the broker.
+func nameBrokerOutage(err error) error {
+	if errors.Is(err, input.ErrUnavailable) || !outage.Is(err) && !errors.Is(err, amqp.ErrClosed) {
+		return err
+	}
+	return input.Unavailablef(`the broker is unavailable: %w; check RabbitMQ, or run "backstop doctor"`, err)
+}
+
+// SignOut ends a console session on every replica.
+func (a *Admin) SignOut(ctx context.Context, session string, expiresAt time.Time) error {
+	return a.NameOutage(a.db.SignOut(ctx, session, expiresAt))
+}
+
+// SignedOut reports whether a console session has ended.
+func (a *Admin) SignedOut(ctx context.Context, session string) (bool, error) {
+	ended, err := a.db.SignedOut(ctx, session)
+	return ended, a.NameOutage(err)
 }
 
 // Progress receives progress reports from a long operation. It may be nil.

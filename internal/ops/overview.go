@@ -116,7 +116,7 @@ func (a *Admin) Overview(ctx context.Context, req OverviewRequest) (Overview, er
 	)
 	reads.Go(func() (err error) {
 		if queues, err = a.queues(ctx, sel, live); err != nil {
-			o.BrokerError = err.Error()
+			o.BrokerError = nameBrokerOutage(err).Error()
 		}
 		return nil
 	})
@@ -147,7 +147,7 @@ func (a *Admin) Overview(ctx context.Context, req OverviewRequest) (Overview, er
 	return o, nil
 }
 
-// lagOf uses the fastest recent message, so that a resend or one slow message does not change the result. If a
+// lagOf uses the fastest recent message, so that one slow message does not change the result. If a
 // group handles nothing, only its checks show the lag.
 func lagOf(load msgdb.GroupLoad, q *Queue, now time.Time) *float64 {
 	var lags []float64

@@ -87,6 +87,27 @@ func TestTheChartsCountEachReceiptResendAndDeathOnce(t *testing.T) {
 	}
 }
 
+func TestAReplayDoesNotShowAsLag(t *testing.T) {
+	b := newCaseDB(t)
+	for _, group := range []string{"orders.paid:billing", "orders.paid:shipping"} {
+		b.fail(group, "boom", "old")
+		b.put(group, cases.Event{Kind: cases.Replay}, "old")
+		b.handle(group, time.Now().Add(-time.Hour), "old")
+	}
+	// This message has a case too, but only because it was in a backlog.
+	b.put("orders.paid:shipping", cases.Event{Kind: cases.Check}, "queued")
+	b.handle("orders.paid:shipping", time.Now().Add(-5*time.Minute), "queued")
+
+	began := time.Now()
+	groups := b.waitForSums(ops.OverviewRequest{Topic: "orders.paid"}, "3 0 2").Groups
+	if lag := groups[0].LagSeconds; lag != nil {
+		t.Errorf("billing has a lag of %v s, want none", *lag)
+	}
+	if lag := cmp.Or(groups[1].LagSeconds, new(0.0)); (*lag < 290 || *lag > 400) && time.Since(began) < 45*time.Second {
+		t.Errorf("shipping has a lag of %v s, want 5 minutes", *lag)
+	}
+}
+
 func TestAReceiptThatCommitsLateIsCounted(t *testing.T) {
 	b := newCaseDB(t)
 	tx, err := dbtest.SQL(t).BeginTx(t.Context(), nil)

@@ -3,7 +3,6 @@ package ops
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -80,6 +79,8 @@ type parkedMove struct {
 	each     func(ParkedFrame) error
 	progress Progress
 	limit    int
+	// record is called before a batch leaves the queue, with the number of frames so far, including that batch.
+	record func(moved int) error
 }
 
 func (a *Admin) drainParked(ctx context.Context, req ParkedRequest, m parkedMove) error {
@@ -102,12 +103,16 @@ func (a *Admin) drainParked(ctx context.Context, req ParkedRequest, m parkedMove
 	publishers := a.dialer.Publishers("parked", a.log)
 	defer publishers.Start()(0)
 	for _, domain := range domains {
-		moved, err := m.run(ctx, link, publishers, wire.Domain(domain))
-		if m.action != "" {
-			err = errors.Join(err, req.Record(ctx, a.db, m.action, "domain="+domain, moved))
+		action := req.Action(m.action, "domain="+domain)
+		m.record = func(moved int) error {
+			if m.action == "" {
+				return nil
+			}
+			action.Count = moved
+			return a.NameOutage(a.db.SaveAction(context.WithoutCancel(ctx), &action))
 		}
-		if err != nil {
-			return fmt.Errorf("parked frames of domain %s: %w", domain, err)
+		if err := m.run(ctx, link, publishers, wire.Domain(domain)); err != nil {
+			return fmt.Errorf("parked frames of domain %s: %w", domain, nameBrokerOutage(err))
 		}
 	}
 	return nil
@@ -132,15 +137,15 @@ func (a *Admin) domainsNamed(ctx context.Context, name string) ([]string, error)
 }
 
 // run moves at most as many frames as the queue had at the start, so it never sees a frame twice.
-func (m parkedMove) run(ctx context.Context, link *broker.Link, publishers *broker.Publishers, d wire.Domain) (moved int, err error) {
+func (m parkedMove) run(ctx context.Context, link *broker.Link, publishers *broker.Publishers, d wire.Domain) error {
 	ch, err := link.Open(ctx, func(*amqp.Channel) error { return nil })
 	if err != nil {
-		return 0, err
+		return err
 	}
 	defer ch.Close()
-	for total := 1; moved < total; {
+	for moved, total := 0, 1; moved < total; {
 		if err := ctx.Err(); err != nil {
-			return moved, err
+			return err
 		}
 		// Finish the batch even if ctx ends. Otherwise the broker would requeue the rest of it.
 		work, cancel := context.WithTimeout(context.WithoutCancel(ctx), parkedWait)
@@ -159,10 +164,13 @@ func (m parkedMove) run(ctx context.Context, link *broker.Link, publishers *brok
 			err = m.show(frames)
 		}
 		if err != nil || len(batch) == 0 {
-			return moved, err
+			return err
+		}
+		if err := m.record(moved + len(batch)); err != nil {
+			return err
 		}
 		if err := batch[len(batch)-1].Ack(true); err != nil {
-			return moved, err
+			return err
 		}
 		moved += len(batch)
 		if m.progress != nil {
@@ -170,11 +178,11 @@ func (m parkedMove) run(ctx context.Context, link *broker.Link, publishers *brok
 		}
 		if m.to != nil { // after the ack, so that a slow reader does not keep frames unacknowledged
 			if err := m.show(frames); err != nil {
-				return moved, err
+				return err
 			}
 		}
 	}
-	return moved, nil
+	return nil
 }
 
 // take gets the next batch. It sets total from the queue depth that the broker reports with the first frame.

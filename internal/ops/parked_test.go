@@ -86,7 +86,7 @@ func TestParkedFramesSurviveListingAndCanBeFedBack(t *testing.T) {
 	seen = nil
 	s.must(s.DiscardParked(t.Context(), ops.ParkedRequest{Domain: string(domain), By: byAnn}, note))
 	s.must(s.Parked(t.Context(), ops.ParkedRequest{}, note))
-	actions, err := s.Audit(t.Context(), 0, 0)
+	actions, err := s.Audit(t.Context(), ops.AuditFilter{}, 0, 0)
 	if len(seen) != junk || len(actions) != 2 || actions[0].Action != "discard_parked" || actions[1].Count != junk+1 || actions[1].Actor != "ann" {
 		t.Errorf("saw %d frames, want %d; the audit has %+v, with %v", len(seen), junk, actions, err)
 	}

@@ -25,12 +25,18 @@ func (a *Admin) Replay(ctx context.Context, req bulk.ReplayRequest, watch bulk.W
 	if err == nil && req.Wait && !req.DryRun {
 		err = a.awaitAnswers(ctx, &report, cmp.Or(req.TimeoutSeconds, defaultTimeout.Seconds()), watch)
 	}
-	return report, err
+	return report, a.NameOutage(err)
 }
 
 // Discard calls [bulk.Discard].
 func (a *Admin) Discard(ctx context.Context, req bulk.Sweep, watch bulk.Watch) (bulk.Report, error) {
-	return bulk.Discard(ctx, a.db, req, watch)
+	report, err := bulk.Discard(ctx, a.db, req, watch)
+	return report, a.NameOutage(err)
+}
+
+// Preview calls [bulk.PreviewOf].
+func (a *Admin) Preview(ctx context.Context, goal bulk.Verdict, f input.Filter) (bulk.Preview, error) {
+	return bulk.PreviewOf(ctx, a.db, goal, f)
 }
 
 // awaitAnswers waits for the result of each replayed case, and adds the results to the report. It stops when ctx

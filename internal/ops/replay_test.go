@@ -167,7 +167,7 @@ func TestAWaitReportsEachAnswerAndAPauseHoldsThemBack(t *testing.T) {
 	s.must(err)
 	wantCounts(t, again, bulk.Report{UnderWay: 3, Handled: 1, FailedAgain: 1, NotFound: 1})
 
-	actions, err := s.Audit(t.Context(), 0, 0)
+	actions, err := s.Audit(t.Context(), ops.AuditFilter{}, 0, 0)
 	s.must(err)
 	var got []string
 	for _, a := range actions {

@@ -37,6 +37,10 @@ type KeyStatus struct {
 	Cause    string `json:"cause,omitempty"`
 	// WaitsFor completes the sentence "it waits for ...". It is empty if nothing more will happen.
 	WaitsFor string `json:"waits_for,omitempty"`
+	// CancelledAt is set for a delayed message that was cancelled. Actor and Reason are set if a person did that.
+	CancelledAt time.Time `json:"cancelled_at,omitzero"`
+	Actor       string    `json:"actor,omitempty"`
+	Reason      string    `json:"reason,omitempty"`
 }
 
 // Status reports what each group of a topic did with a key. If topic is empty, it searches all topics and omits
@@ -97,7 +101,8 @@ func (a *Admin) statusOf(ctx context.Context, s input.KeyState, now time.Time) K
 		status.State, status.Outcome, status.Cause = string(s.Case.State), string(s.Case.Outcome), s.Case.Cause
 		status.WaitsFor = a.waitsFor(ctx, s.Group, s.Case.Case.Case, now)
 	case s.Unsent != nil && s.Unsent.State == msgdb.ScheduledCancelled:
-		status.State = msgdb.ScheduledCancelled
+		status.State, status.CancelledAt = msgdb.ScheduledCancelled, s.Unsent.DueAt
+		status.Actor, status.Reason = s.Unsent.Actor, s.Unsent.Reason
 	case s.Unsent != nil:
 		status.State, status.WaitsFor = "scheduled", "its due time, "+localTime(s.Unsent.DueAt)
 	case s.Group.NoReceipts:
@@ -155,3 +160,15 @@ func (a *Admin) gateWaitsFor(ctx context.Context, g *msgdb.Group) string {
 }
 
 func localTime(t time.Time) string { return t.Local().Format(time.RFC3339) }
+
+// byAt completes a sentence such as "it was paused ...". The actor and the reason may be empty.
+func byAt(actor string, at time.Time, reason string) string {
+	text := "at " + localTime(at)
+	if actor != "" {
+		text = "by " + actor + " " + text
+	}
+	if reason != "" {
+		text += fmt.Sprintf(", with the reason %q", reason)
+	}
+	return text
+}

@@ -115,17 +115,18 @@ func (r *Runner) Check(name, param string) error {
 
 // Begin records a run that has passed [Runner.Check], and takes its lease. The caller must then call
 // [Lease.Execute].
-func (r *Runner) Begin(ctx context.Context, run jobstore.JobRun) (*Lease, error) {
+func (r *Runner) Begin(ctx context.Context, run jobstore.JobRun, also ...jobstore.RunRecorder) (*Lease, error) {
 	l := r.newLease(run)
-	if err := r.db.AddJobRun(ctx, &l.run, r.lease); err != nil {
+	if err := r.db.AddJobRun(ctx, &l.run, r.lease, also...); err != nil {
 		return nil, fmt.Errorf("record the run in the message DB: %w", err)
 	}
 	return l, nil
 }
 
 // BeginManual is [Runner.Begin] for a manual run.
-func (r *Runner) BeginManual(ctx context.Context, name, param string) (*Lease, error) {
-	return r.Begin(ctx, jobstore.JobRun{Job: name, Trigger: jobstore.TriggerManual, Param: param, Shards: 1, State: jobstore.RunRunning})
+func (r *Runner) BeginManual(ctx context.Context, name, param string, also ...jobstore.RunRecorder) (*Lease, error) {
+	run := jobstore.JobRun{Job: name, Trigger: jobstore.TriggerManual, Param: param, Shards: 1, State: jobstore.RunRunning}
+	return r.Begin(ctx, run, also...)
 }
 
 // RunNow runs a job once and returns the ID of the run, or 0 if no run started.

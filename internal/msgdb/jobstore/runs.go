@@ -80,10 +80,23 @@ type JobRun struct {
 	XXLLogTime int64  `bun:"xxl_log_time" json:"-"`
 }
 
+// RunRecorder writes other rows in the transaction that adds a run. After an error, the run is not added.
+type RunRecorder func(ctx context.Context, tx bun.Tx, runID int64) error
+
 // AddJobRun records run, which is queued or running, and sets its ID. It uses a transaction so that the run is not
 // added if ctx ends while the insert is blocked.
-func (s Store) AddJobRun(ctx context.Context, run *JobRun, lease time.Duration) error {
-	return s.pool.InTx(ctx, func(ctx context.Context, tx bun.Tx) error { return insertJobRun(ctx, tx, run, lease) })
+func (s Store) AddJobRun(ctx context.Context, run *JobRun, lease time.Duration, also ...RunRecorder) error {
+	return s.pool.InTx(ctx, func(ctx context.Context, tx bun.Tx) error {
+		if err := insertJobRun(ctx, tx, run, lease); err != nil {
+			return err
+		}
+		for _, record := range also {
+			if err := record(ctx, tx, run.ID); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
 }
 
 func insertJobRun(ctx context.Context, tx bun.Tx, run *JobRun, lease time.Duration) error {

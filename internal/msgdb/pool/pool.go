@@ -97,6 +97,9 @@ func (db *Pool) Bun() *bun.DB { return db.bun }
 // Schema returns the name of the schema that holds the tables.
 func (db *Pool) Schema() string { return db.schema }
 
+// Address returns the server's host and port, or the path of its socket.
+func (db *Pool) Address() string { return db.dialer.url.Addr }
+
 // Ping checks that the server responds.
 func (db *Pool) Ping(ctx context.Context) error {
 	if err := db.bun.PingContext(ctx); err != nil {

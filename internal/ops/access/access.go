@@ -8,20 +8,12 @@ import (
 	"fmt"
 	"net/http"
 	"strings"
-	"time"
-
-	"github.com/golang-jwt/jwt/v5"
 
 	"github.com/backstopmq/backstop/internal/settings"
 )
 
-const (
-	// MinSecret is the minimum length of a token, so that it cannot be guessed by brute force.
-	MinSecret = 16
-
-	sessionCookie = "backstop_session"
-	sessionLife   = 12 * time.Hour
-)
+// MinSecret is the minimum length of a token, so that it cannot be guessed by brute force.
+const MinSecret = 16
 
 // Level is what a caller is allowed to do. Each level includes the lower ones.
 type Level int
@@ -59,7 +51,7 @@ type Token struct {
 
 // Refusal describes why a request is refused.
 type Refusal struct {
-	// Status is 401 if a valid token is missing, and otherwise 403.
+	// Status is 401 if a valid token is missing, 503 if a session cannot be checked, and otherwise 403.
 	Status int
 	Why    string
 }
@@ -72,6 +64,8 @@ type Authorizer struct {
 	tokens      []Token
 	onLoopback  bool
 	crossOrigin http.CrossOriginProtection
+	// signOuts is nil if the server accepts no session cookies.
+	signOuts SignOuts
 }
 
 // NewAuthorizer returns an Authorizer for a server that listens on address.
@@ -143,8 +137,13 @@ func (a *Authorizer) identify(r *http.Request) (Caller, *Refusal) {
 		}
 		return Caller{}, &Refusal{http.StatusUnauthorized, "the token is not one of admin.tokens in this replica's backstop.yaml"}
 	}
-	if token, ok := a.session(r); ok {
-		return token.Caller, nil
+	if s, ok := a.session(r); ok {
+		switch ended, err := a.signOuts.SignedOut(r.Context(), s.id); {
+		case err != nil:
+			return s.caller, &Refusal{http.StatusServiceUnavailable, err.Error()}
+		case !ended:
+			return s.caller, nil
+		}
 	}
 	return Caller{}, &Refusal{http.StatusUnauthorized, `this request needs a token; send it as "Authorization: Bearer TOKEN"`}
 }
@@ -158,43 +157,4 @@ func (a *Authorizer) find(secret string) (found Token, ok bool) {
 		}
 	}
 	return found, ok
-}
-
-// SignIn gives the browser a session cookie if secret is a valid token. The cookie is signed with the token but
-// does not contain it. Every replica accepts the cookie until it expires or the token changes.
-func (a *Authorizer) SignIn(w http.ResponseWriter, r *http.Request, secret string) bool {
-	token, ok := a.find(secret)
-	if !ok {
-		return false
-	}
-	claims := jwt.RegisteredClaims{Subject: token.Name, ExpiresAt: jwt.NewNumericDate(time.Now().Add(sessionLife))}
-	signed, err := jwt.NewWithClaims(jwt.SigningMethodHS256, claims).SignedString([]byte(token.Secret))
-	setSession(w, r, signed, int(sessionLife.Seconds()))
-	return err == nil
-}
-
-// SignOut deletes the browser's session cookie.
-func SignOut(w http.ResponseWriter, r *http.Request) { setSession(w, r, "", -1) }
-
-func setSession(w http.ResponseWriter, r *http.Request, value string, maxAge int) {
-	http.SetCookie(w, &http.Cookie{
-		Name: sessionCookie, Value: value, Path: "/", MaxAge: maxAge, HttpOnly: true,
-		SameSite: http.SameSiteLaxMode, // so that a link from an alert opens without a new sign-in
-		Secure:   strings.HasPrefix(r.Header.Get("Origin"), "https://"),
-	})
-}
-
-func (a *Authorizer) session(r *http.Request) (Token, bool) {
-	cookie, err := r.Cookie(sessionCookie)
-	if err != nil {
-		return Token{}, false
-	}
-	for _, token := range a.tokens {
-		_, err := jwt.Parse(cookie.Value, func(*jwt.Token) (any, error) { return []byte(token.Secret), nil },
-			jwt.WithValidMethods([]string{jwt.SigningMethodHS256.Alg()}), jwt.WithExpirationRequired(), jwt.WithSubject(token.Name))
-		if err == nil {
-			return token, true
-		}
-	}
-	return Token{}, false
 }

@@ -9,7 +9,9 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/backstopmq/backstop/internal/ops"
 	"github.com/backstopmq/backstop/internal/ops/access"
+	"github.com/backstopmq/backstop/internal/testkit/dbtest"
 )
 
 var tokens = []access.Token{
@@ -63,26 +65,56 @@ func TestWhoIsAdmitted(t *testing.T) {
 	}
 }
 
-func TestASessionHoldsOnEveryReplicaUntilItOrItsTokenEnds(t *testing.T) {
+func TestASessionHoldsOnEveryReplicaUntilItEndsOrItsTokenChanges(t *testing.T) {
 	t.Parallel()
-	synctest.Test(t, func(t *testing.T) {
-		const host = "backstop.example"
+	const host = "backstop.example"
+	admin := ops.New(ops.Config{DB: dbtest.New(t)})
+	replica := func(tokens ...access.Token) *access.Authorizer {
+		return access.NewAuthorizer(tokens, ":8080").WithSessions(admin)
+	}
+	first, second := replica(tokens...), replica(tokens...)
+	signIn := func(ago time.Duration) (session *http.Cookie) {
 		request, response := httptest.NewRequestWithContext(t.Context(), http.MethodPost, "/", nil), httptest.NewRecorder()
 		request.Header.Set("Origin", "https://"+host)
-		first := access.NewAuthorizer(tokens, ":8080")
-		if first.SignIn(response, request, "") || !first.SignIn(response, request, " "+tokens[1].Secret+"\n") {
-			t.Fatal("want the pasted token alone to sign in")
-		}
+		then := time.Now().Add(-ago)
+		synctest.Test(t, func(t *testing.T) {
+			time.Sleep(time.Until(then))
+			if first.SignIn(response, request, "") || !first.SignIn(response, request, " "+tokens[1].Secret+"\n") {
+				t.Fatal("want the pasted token alone to sign in")
+			}
+		})
 		session, err := http.ParseSetCookie(response.Header().Get("Set-Cookie"))
 		if err != nil || !session.HttpOnly || !session.Secure || strings.Contains(session.Value, tokens[1].Secret) {
 			t.Fatalf("got %+v and %v", session, err)
 		}
-		cookie, second := "Cookie: "+session.Name+"="+session.Value, access.NewAuthorizer(tokens, ":8080")
-		changed := access.NewAuthorizer([]access.Token{{Caller: tokens[1].Caller, Secret: "new-0123456789abcdef"}}, ":8080")
-		got := []string{ask(t, second, http.MethodGet, host, cookie), ask(t, second, http.MethodPost, host, cookie), ask(t, changed, http.MethodGet, host, cookie)}
-		time.Sleep(12*time.Hour + time.Second)
-		if got := strings.Join(append(got, ask(t, second, http.MethodGet, host, cookie)), ", "); got != "200 bob, 403, 401, 401" {
-			t.Errorf("got %s", got)
+		return session
+	}
+	get := func(on *access.Authorizer, session *http.Cookie) string {
+		return ask(t, on, http.MethodGet, host, "Cookie: "+session.Name+"="+session.Value)
+	}
+
+	session, signedOut := signIn(0), signIn(0)
+	request := httptest.NewRequestWithContext(t.Context(), http.MethodPost, "/", nil)
+	request.AddCookie(signedOut)
+	if err := first.SignOut(httptest.NewRecorder(), request); err != nil {
+		t.Fatal(err)
+	}
+	// The last character of the signature has two unused bits, so this is the same cookie in another spelling.
+	respelled, last := *signedOut, len(signedOut.Value)-1
+	respelled.Value = signedOut.Value[:last] + string(signedOut.Value[last]+1)
+
+	for name, tc := range map[string]struct{ got, want string }{
+		"another replica":       {get(second, session), "200 bob"},
+		"a change":              {ask(t, second, http.MethodPost, host, "Cookie: "+session.Name+"="+session.Value), "403"},
+		"after 11 hours":        {get(second, signIn(11*time.Hour)), "200 bob"},
+		"after 12 hours":        {get(second, signIn(12*time.Hour+time.Second)), "401"},
+		"a changed token":       {get(replica(access.Token{Caller: tokens[1].Caller, Secret: "new-0123456789abcdef"}), session), "401"},
+		"signed out":            {get(second, signedOut), "401"},
+		"signed out, respelled": {get(second, &respelled), "401"},
+		"without a console":     {get(access.NewAuthorizer(tokens, ":8080"), session), "401"},
+	} {
+		if tc.got != tc.want {
+			t.Errorf("%s: got %q, want %q", name, tc.got, tc.want)
 		}
-	})
+	}
 }

@@ -82,6 +82,8 @@ func (p problemError) Unwrap() error {
 		return input.ErrInvalid
 	case http.StatusNotFound:
 		return input.ErrNotFound
+	case http.StatusConflict:
+		return input.ErrConflict
 	case http.StatusUnauthorized:
 		return ErrNoToken
 	}

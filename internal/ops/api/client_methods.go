@@ -43,8 +43,10 @@ func (c *Client) Case(ctx context.Context, id int64) (ops.CaseDetail, error) {
 }
 
 // Audit is [ops.Admin.Audit].
-func (c *Client) Audit(ctx context.Context, before int64, limit int) ([]ops.Action, error) {
-	return call[[]ops.Action](ctx, c, request{path: "/audit", query: query("before", number(before), "limit", number(limit))})
+func (c *Client) Audit(ctx context.Context, f ops.AuditFilter, before int64, limit int) ([]ops.Action, error) {
+	q := input.Filter{Since: f.Since, Until: f.Until}.Query()
+	maps.Copy(q, query("search", f.Search, "action", f.Action, "before", number(before), "limit", number(limit)))
+	return call[[]ops.Action](ctx, c, request{path: "/audit", query: q})
 }
 
 // Replay is [ops.Admin.Replay]. If the stream is interrupted, it returns the last report that it received,

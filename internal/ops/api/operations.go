@@ -20,7 +20,7 @@ type idPath struct {
 	ID int64 `path:"id"`
 }
 
-func addQueries(api huma.API, a *ops.Admin) {
+func addQueries(api router, a *ops.Admin) {
 	handle(api, operation("overview", "GET /overview", "Count handled, resent and dead messages, and show each group's status"),
 		func(ctx context.Context, in *ops.OverviewRequest) (ops.Overview, error) {
 			return a.Overview(ctx, *in)
@@ -69,12 +69,13 @@ func addQueries(api huma.API, a *ops.Admin) {
 		})
 
 	type auditQuery struct {
+		ops.AuditFilter
 		Before int64 `query:"before" doc:"List only actions with a lower id, to get the next page."`
 		Limit  int   `query:"limit" doc:"Up to 1000. The default is 100."`
 	}
 	handle(api, operation("audit", "GET /audit", "List who did what, newest first"),
 		func(ctx context.Context, in *auditQuery) ([]ops.Action, error) {
-			return a.Audit(ctx, in.Before, in.Limit)
+			return a.Audit(ctx, in.AuditFilter, in.Before, in.Limit)
 		})
 }
 
@@ -84,7 +85,7 @@ func watching(emit func(bulk.Step) error) bulk.Watch {
 	return func(step bulk.Step) { _ = emit(step) }
 }
 
-func addChanges(api huma.API, a *ops.Admin) {
+func addChanges(api router, a *ops.Admin) {
 	stream(api, operation("replay", "POST /replay", "Replay messages, selected by key or by filter"), onRequest,
 		func(ctx context.Context, in *change[bulk.ReplayRequest], emit func(bulk.Step) error) (bulk.Report, error) {
 			in.Body.Actor = in.actor(ctx)
@@ -123,7 +124,7 @@ type progress struct {
 	Total int `json:"total"`
 }
 
-func addParked(api huma.API, a *ops.Admin) {
+func addParked(api router, a *ops.Admin) {
 	type (
 		input = change[ops.ParkedRequest]
 		each  = func(ops.ParkedFrame) error
@@ -148,7 +149,7 @@ func addParked(api huma.API, a *ops.Admin) {
 		})
 }
 
-func addJobs(api huma.API, a *ops.Admin, launcher *ops.Launcher) {
+func addJobs(api router, a *ops.Admin, launcher *ops.Launcher) {
 	handle(api, operation("jobs", "GET /jobs", "List the jobs with their schedules and last runs"),
 		func(ctx context.Context, _ *struct{}) ([]ops.Job, error) { return a.Jobs(ctx) })
 	handle(api, operation("runs", "GET /runs", "List runs, newest first"),

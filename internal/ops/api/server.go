@@ -13,7 +13,6 @@ import (
 	"github.com/danielgtaylor/huma/v2"
 	"github.com/danielgtaylor/huma/v2/adapters/humago"
 
-	"github.com/backstopmq/backstop/internal/lifecycle/outage"
 	"github.com/backstopmq/backstop/internal/ops"
 	"github.com/backstopmq/backstop/internal/ops/access"
 	"github.com/backstopmq/backstop/internal/ops/input"
@@ -49,7 +48,10 @@ func Handler(cfg Config) http.Handler {
 		Components: &huma.Components{SecuritySchemes: map[string]*huma.SecurityScheme{"token": {Type: "http", Scheme: "bearer"}}},
 		Security:   []map[string][]string{{"token": {}}},
 	}
-	api := humago.New(mux, huma.Config{OpenAPI: doc, Formats: huma.DefaultFormats, RejectUnknownQueryParameters: true})
+	api := router{
+		API:   humago.New(mux, huma.Config{OpenAPI: doc, Formats: huma.DefaultFormats, RejectUnknownQueryParameters: true}),
+		admin: cfg.Admin,
+	}
 	addQueries(api, cfg.Admin)
 	addChanges(api, cfg.Admin)
 	addParked(api, cfg.Admin)
@@ -72,26 +74,34 @@ func writeProblem(w http.ResponseWriter, p *huma.ErrorModel) {
 	_ = json.NewEncoder(w).Encode(p) // fails only if the caller has disconnected
 }
 
-// StatusOf returns the HTTP status for an operation's error.
-func StatusOf(err error) int {
+// Explain returns the HTTP status and the text for the error of one of admin's operations.
+func Explain(admin *ops.Admin, err error) (status int, why string) {
+	err = admin.NameOutage(err)
 	switch {
 	case errors.Is(err, input.ErrInvalid):
-		return http.StatusBadRequest
+		return http.StatusBadRequest, err.Error()
 	case errors.Is(err, input.ErrNotFound):
-		return http.StatusNotFound
-	case outage.Is(err), errors.Is(err, context.Canceled):
-		return http.StatusServiceUnavailable
+		return http.StatusNotFound, err.Error()
+	case errors.Is(err, input.ErrConflict):
+		return http.StatusConflict, err.Error()
+	case errors.Is(err, input.ErrUnavailable):
+		return http.StatusServiceUnavailable, err.Error()
+	case errors.Is(err, context.Canceled): // if the caller cancelled instead, nobody reads the response
+		return http.StatusServiceUnavailable, "the replica is stopping"
 	}
-	return http.StatusInternalServerError
+	return http.StatusInternalServerError, err.Error()
 }
 
-func problemOf(err error) *huma.ErrorModel {
-	status := StatusOf(err)
-	p := &huma.ErrorModel{Status: status, Title: http.StatusText(status), Detail: err.Error()}
-	if errors.Is(err, context.Canceled) { // if the caller cancelled instead, nobody reads this response
-		p.Detail = "the replica is stopping"
-	}
-	return p
+// router is what operations are added to. It does not embed API, because huma silently ignores the settings of a
+// wrapped API.
+type router struct {
+	API   huma.API
+	admin *ops.Admin
+}
+
+func (r router) problemOf(err error) *huma.ErrorModel {
+	status, why := Explain(r.admin, err)
+	return &huma.ErrorModel{Status: status, Title: http.StatusText(status), Detail: why}
 }
 
 // operation describes a route such as "GET /cases".
@@ -103,12 +113,12 @@ func operation(id, route, summary string) huma.Operation {
 }
 
 // handle adds an operation that answers with one JSON value.
-func handle[In, Out any](api huma.API, op huma.Operation, do func(context.Context, *In) (Out, error)) {
+func handle[In, Out any](api router, op huma.Operation, do func(context.Context, *In) (Out, error)) {
 	type answer struct{ Body Out }
-	huma.Register(api, op, func(ctx context.Context, in *In) (*answer, error) {
+	huma.Register(api.API, op, func(ctx context.Context, in *In) (*answer, error) {
 		out, err := do(ctx, in)
 		if err != nil {
-			return nil, problemOf(err)
+			return nil, api.problemOf(err)
 		}
 		return &answer{out}, nil
 	})

@@ -36,9 +36,9 @@ const (
 )
 
 // stream adds an operation that may take a long time. The operation stops when the caller disconnects.
-func stream[In, Item, Result any](api huma.API, op huma.Operation, when streaming,
+func stream[In, Item, Result any](api router, op huma.Operation, when streaming,
 	do func(context.Context, *In, func(Item) error) (Result, error)) {
-	schemas := api.OpenAPI().Components.Schemas
+	schemas := api.API.OpenAPI().Components.Schemas
 	answer := &huma.Response{
 		Description: "With " + ndjson + ", each line has an item. The last line has the result, and the error if there was one.",
 		Content:     map[string]*huma.MediaType{ndjson: {Schema: schemas.Schema(reflect.TypeFor[line[Item, Result]](), true, "")}},
@@ -48,7 +48,7 @@ func stream[In, Item, Result any](api huma.API, op huma.Operation, when streamin
 	}
 	op.Responses = map[string]*huma.Response{"200": answer}
 
-	huma.Register(api, op, func(_ context.Context, in *In) (*huma.StreamResponse, error) {
+	huma.Register(api.API, op, func(_ context.Context, in *In) (*huma.StreamResponse, error) {
 		return &huma.StreamResponse{Body: func(hctx huma.Context) {
 			r, w := humago.Unwrap(hctx)
 			out := lineWriter{w: w, lines: when == always || strings.Contains(r.Header.Get("Accept"), ndjson)}
@@ -62,9 +62,9 @@ func stream[In, Item, Result any](api huma.API, op huma.Operation, when streamin
 			switch {
 			case err != nil && !out.begun:
 				out.extendDeadline()
-				writeProblem(w, problemOf(err))
+				writeProblem(w, api.problemOf(err))
 			case err != nil:
-				_ = out.write(line[Item, Result]{Result: &result, Error: problemOf(err)})
+				_ = out.write(line[Item, Result]{Result: &result, Error: api.problemOf(err)})
 			case out.lines:
 				_ = out.write(line[Item, Result]{Result: &result})
 			default:

@@ -34,8 +34,9 @@ func Replay(ctx context.Context, db *msgdb.DB, req ReplayRequest, watch Watch) (
 		switch {
 		case req.Topic == "" || req.Group == "":
 			return Report{}, input.Invalidf("--force requires --topic and --group, because it delivers handled messages again")
-		case req.NeedsCase() || req.Keys == nil && req.Since.IsZero():
-			return Report{}, input.Invalidf("--force requires keys or --since, and cannot select by state, cause or case id")
+		case req.NeedsCase() || req.CaseSet != "" || req.Keys == nil && req.Since.IsZero():
+			return Report{}, input.Invalidf("--force requires keys or --since, " +
+				"and cannot select by state, cause, case id, case set or --untouched-since")
 		}
 	}
 	op := &operation{
@@ -88,19 +89,21 @@ func (req ReplayRequest) judge(s *input.KeyState) (Verdict, string) {
 // Discard closes the selected cases, so that they are not resent. A replay can undo this within the horizon. After
 // an error, the report says what was done. Discard is safe to repeat.
 func Discard(ctx context.Context, db *msgdb.DB, req Sweep, watch Watch) (Report, error) {
-	judge := func(s *input.KeyState) (Verdict, string) {
-		switch {
-		case s.Handled():
-			return AlreadyHandled, ""
-		case s.Blank() && !s.Seen:
-			return NotFound, "there is no case or receipt"
-		case s.Blank():
-			return LeftOut, "this group has no case"
-		case s.Case.State == cases.Closed:
-			return LeftOut, "it is already closed as " + string(s.Case.Outcome)
-		}
-		return Discarded, ""
-	}
-	op := &operation{db: db, Sweep: req, event: cases.Discard, goal: Discarded, judge: judge, watch: watch}
+	op := &operation{db: db, Sweep: req, event: cases.Discard, goal: Discarded, judge: judgeDiscard, watch: watch}
 	return op.run(ctx, "discard")
+}
+
+// judgeDiscard decides whether to discard one key in one group.
+func judgeDiscard(s *input.KeyState) (Verdict, string) {
+	switch {
+	case s.Handled():
+		return AlreadyHandled, ""
+	case s.Blank() && !s.Seen:
+		return NotFound, "there is no case or receipt"
+	case s.Blank():
+		return LeftOut, "this group has no case"
+	case s.Case.State == cases.Closed:
+		return LeftOut, "it is already closed as " + string(s.Case.Outcome)
+	}
+	return Discarded, ""
 }

@@ -57,6 +57,10 @@ type Report struct {
 	// Examples has the first ten of each verdict.
 	Examples []Example `json:"examples"`
 
+	// CaseSet is set by a dry run that selects by a filter. As [Sweep.CaseSet], it limits an operation to the cases
+	// that the dry run counted. It is empty if there are none, or more than [MaxCaseSet].
+	CaseSet string `json:"case_set,omitempty" doc:"After a dry run by filter, the cases that it would change."`
+
 	// Awaited has the ids of the cases whose replay has no result yet.
 	Awaited []int64 `json:"-"`
 }

@@ -2,8 +2,10 @@
 package bulk
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"time"
 
@@ -30,9 +32,13 @@ const (
 type Sweep struct {
 	input.Filter
 	input.By
+	input.Once
+	// CaseSet is a [Report.CaseSet] or a [Preview.CaseSet]. Only those cases are changed, if they still match the filter.
+	CaseSet string `json:"case_set,omitempty" minLength:"1" doc:"The case_set of a dry run. No other case is changed."`
 	// DryRun reports what would be done, and changes nothing.
 	DryRun bool `json:"dry_run,omitempty" doc:"Reports what would be done, and changes nothing."`
-	// Limit is the maximum number of cases to change. Zero means no limit.
+	// Limit is the maximum number of cases to change. Zero means no limit. A replay by filter takes the cases whose
+	// replay has already failed last.
 	Limit int `json:"limit,omitempty" doc:"The maximum number of cases to change."`
 	// Rate is the maximum number of cases to change per second. Zero means no limit.
 	Rate int `json:"rate,omitempty" doc:"The maximum number of cases to change per second."`
@@ -42,7 +48,10 @@ func (s Sweep) check() error {
 	switch {
 	case s.Keys != nil && s.Topic == "":
 		return input.Invalidf("keys require a topic; name the topic")
-	case s.Keys == nil && s.Group == "" && len(s.States) == 0 && !s.NeedsCase() && s.Since.IsZero() && s.Until.IsZero():
+	case s.Keys != nil && s.CaseSet != "":
+		return input.Invalidf("a case set cannot be combined with keys; use the filter of the dry run")
+	case s.Keys == nil && s.CaseSet == "" && s.Group == "" && len(s.States) == 0 && !s.NeedsCase() &&
+		s.Since.IsZero() && s.Until.IsZero():
 		return input.Invalidf("nothing is selected; name keys, or a state, group, cause or time")
 	case s.Limit < 0:
 		return input.Invalidf("the limit is %d; set it to 1 or more", s.Limit)
@@ -57,6 +66,8 @@ type operation struct {
 	db *msgdb.DB
 	Sweep
 	sel *input.Selection
+	// only has the sorted ids of Sweep.CaseSet, or is nil.
+	only []int64
 	// event is applied to each key for which judge returns goal.
 	event cases.Kind
 	goal  Verdict
@@ -67,7 +78,10 @@ type operation struct {
 	await bool
 	watch Watch
 
-	report      Report
+	report Report
+	action msgdb.Action
+	// wouldChange collects the ids for [Report.CaseSet].
+	wouldChange []int64
 	limiter     *rate.Limiter
 	page        int
 	seen, total int
@@ -79,13 +93,41 @@ func (op *operation) full() bool { return op.Limit > 0 && op.moved() >= op.Limit
 
 // run performs the operation, and records it in the audit log as an action of the given kind.
 func (op *operation) run(ctx context.Context, kind string) (Report, error) {
-	err := op.check()
-	if err != nil {
+	if err := op.prepare(ctx, kind); err != nil {
 		return Report{}, err
+	}
+	op.watch.Notify(Step{Report: op.report})
+	err := op.takeAll(ctx)
+	if errors.Is(err, msgdb.ErrRepeated) || err == nil && op.moved() == 0 { // the same request may have run concurrently
+		if repeated := op.CheckUnused(ctx, op.db); repeated != nil {
+			return Report{}, repeated
+		}
+	}
+	if err == nil && len(op.wouldChange) <= MaxCaseSet {
+		op.report.CaseSet = encodeCaseSet(op.wouldChange)
+	}
+	return op.report, err
+}
+
+// prepare validates the request, and sets the fields that are derived from it.
+func (op *operation) prepare(ctx context.Context, kind string) (err error) {
+	op.only, err = decodeCaseSet(op.CaseSet)
+	if err := cmp.Or(op.check(), err); err != nil {
+		return err
+	}
+	if err := op.CheckUnused(ctx, op.db); err != nil {
+		return err
 	}
 	if op.sel, err = input.Select(ctx, op.db, op.Filter, input.MaxKeys); err != nil {
-		return Report{}, err
+		return err
 	}
+	subject, err := op.subject(ctx)
+	if err != nil {
+		return err
+	}
+	op.action = op.Action(kind, subject)
+	op.action.RequestID = op.RequestID
+
 	op.report = Report{DryRun: op.DryRun, StartedAt: op.sel.Now, Examples: []Example{}}
 	op.page, op.limiter = input.MaxPage, rate.NewLimiter(rate.Inf, input.MaxPage)
 	if op.Rate > 0 && !op.DryRun {
@@ -97,118 +139,33 @@ func (op *operation) run(ctx context.Context, kind string) (Report, error) {
 	if op.force { // a new case and the one that it supersedes must share a transaction of 1,000 changes
 		op.page = min(op.page, input.MaxPage/2)
 	}
-
-	op.watch.Notify(Step{Report: op.report})
-	switch {
-	case op.Keys != nil:
-		err = op.byKeys(ctx)
-	case op.force:
-		err = op.byReceipts(ctx)
-	default:
-		err = op.byCases(ctx)
-	}
-	if !op.DryRun {
-		err = errors.Join(err, op.Record(ctx, op.db, kind, op.sel.String(), op.moved()))
-	}
-	return op.report, err
-}
-
-func (op *operation) byKeys(ctx context.Context) error {
-	if !slices.ContainsFunc(op.sel.Topics[0].Groups, func(g *msgdb.Group) bool { return !g.Removed() }) {
-		return input.NotFoundf("topic %q has no group, so it has no cases", op.Topic)
-	}
-	named := make(map[string]bool, len(op.Keys))
-	keys := slices.DeleteFunc(slices.Clone(op.Keys), func(key string) bool {
-		again := named[key]
-		named[key] = true
-		return again
-	})
-	op.total = len(keys)
-	for some := range slices.Chunk(keys, op.page) {
-		if err := op.takeKeys(ctx, some); err != nil || op.full() {
-			return err
-		}
-	}
 	return nil
 }
 
-// byReceipts ignores receipts written after the operation started, so it never replays its own replays.
-func (op *operation) byReceipts(ctx context.Context) (err error) {
-	if op.Until.IsZero() || op.Until.After(op.sel.Now) {
-		op.Until = op.sel.Now
+// subject describes the filter for the audit log. A case's id means nothing once the case is purged, so the subject
+// also names the topic, group and key, where the cases with these ids have only one.
+func (op *operation) subject(ctx context.Context) (string, error) {
+	f := op.Filter
+	if op.CaseSet != "" { // the console always sets this, to the time of its confirmation
+		f.UntouchedSince = time.Time{}
 	}
-	g := op.sel.Topics[0].Group(op.Group)
-	if op.total, err = op.db.CountReceipts(ctx, g, op.Since, op.Until); err != nil {
-		return err
+	if f.IDs == nil {
+		return f.String(), nil
 	}
-	for after := (msgdb.Receipt{Identity: msgdb.Identity{GroupID: g.ID}, HandledAt: op.Since}); !op.full(); {
-		receipts, err := op.db.ReceiptsAfter(ctx, after, op.Until, op.page)
-		if err != nil || len(receipts) == 0 {
-			return err
-		}
-		keys := make([]string, len(receipts))
-		for i, r := range receipts {
-			keys[i], after = r.Key, r
-		}
-		if err := op.takeKeys(ctx, keys); err != nil {
-			return err
-		}
+	rows, err := op.db.FindCases(ctx, op.sel.Where, 0, input.MaxPage)
+	topics, groups, keys := map[string]bool{}, map[string]bool{}, map[string]bool{}
+	for _, row := range rows {
+		g := op.sel.Groups[row.GroupID]
+		topics[g.TopicName], groups[g.Name], keys[row.Key] = true, true, true
 	}
-	return nil
-}
-
-// byCases ignores cases opened after the operation started, so it ends even if new cases keep opening.
-func (op *operation) byCases(ctx context.Context) error {
-	total, last, err := op.db.CountCases(ctx, op.sel.Where)
-	if err != nil {
-		return err
+	if len(topics) == 1 {
+		f.Topic = op.sel.Groups[rows[0].GroupID].TopicName
 	}
-	op.total = total
-	for after := int64(0); after < last && !op.full(); {
-		rows, err := op.db.FindCases(ctx, op.sel.Where, after, op.page)
-		if err != nil || len(rows) == 0 {
-			return err
-		}
-		page := make([]input.KeyState, 0, len(rows))
-		for i := range rows {
-			after = rows[i].ID
-			if after <= last {
-				page = append(page, input.KeyState{Identity: rows[i].Identity, Group: op.sel.Groups[rows[i].GroupID], Case: &rows[i]})
-			}
-		}
-		if err := op.take(ctx, page, len(page)); err != nil {
-			return err
-		}
+	if len(groups) == 1 {
+		f.Group = op.sel.Groups[rows[0].GroupID].Name
 	}
-	return nil
-}
-
-func (op *operation) takeKeys(ctx context.Context, keys []string) error {
-	all, err := op.sel.KeyStates(ctx, op.db, keys)
-	if err != nil {
-		return err
-	}
-	page := all[:0]
-	for _, one := range all {
-		if op.matches(one) {
-			page = append(page, one)
-		} else {
-			op.report.Add(LeftOut, one.Group, one.Key, "it does not match the filter")
-		}
-	}
-	return op.take(ctx, page, len(keys))
-}
-
-// matches applies the filter to a named key. For a handled key, it uses the time of the receipt.
-func (op *operation) matches(one input.KeyState) bool {
-	switch {
-	case one.Receipt != nil && !op.NeedsCase():
-		at := one.Receipt.HandledAt
-		return !at.Before(op.Since) && (op.Until.IsZero() || at.Before(op.Until))
-	case one.Case != nil:
-		return one.Case.Matches
-	}
-	return !op.NeedsCase() && op.Since.IsZero()
+	f.Keys = slices.Collect(maps.Keys(keys))
+	return f.String(), err
 }
 
 // take judges one page and changes its cases. The page adds steps to the reported progress.
@@ -267,7 +224,7 @@ func (op *operation) move(ctx context.Context, batch []input.KeyState) error {
 	}
 	var results []msgdb.Result
 	if !op.DryRun {
-		if results, err = op.db.Apply(ctx, changes); err != nil {
+		if results, err = op.db.ApplyAction(ctx, &op.action, changes); err != nil {
 			return err
 		}
 	}
@@ -279,6 +236,9 @@ func (op *operation) move(ctx context.Context, batch []input.KeyState) error {
 		}
 		ids = append(ids, one.Identity)
 		op.report.Add(op.goal, one.Group, one.Key, "")
+		if op.DryRun && op.Keys == nil && !op.force && len(op.wouldChange) <= MaxCaseSet {
+			op.wouldChange = append(op.wouldChange, one.Case.ID)
+		}
 		if op.goal == Replayed && !one.Group.PausedAt.IsZero() {
 			op.report.Paused++
 		}

@@ -3,32 +3,44 @@ package console
 import (
 	"context"
 	"errors"
-	"fmt"
 	"net/http"
 	"time"
 
+	"github.com/backstopmq/backstop/internal/ops"
+	"github.com/backstopmq/backstop/internal/ops/api"
 	"github.com/backstopmq/backstop/internal/ops/bulk"
 	"github.com/backstopmq/backstop/internal/ops/input"
 )
 
-// answersWait is how long a replay waits for the groups' results before the report is shown.
-const answersWait = 10 * time.Second
+const (
+	// answersWait is how long a replay waits for the groups' results before the report is shown.
+	answersWait = 10 * time.Second
+	// confirmedCases is the maximum number of cases that a confirmation lists.
+	confirmedCases = 100
+)
 
 // verb is a bulk operation on selected cases.
-type verb struct{ Name, Path string }
+type verb struct {
+	Name, Path string
+	goal       bulk.Verdict
+}
 
 var (
-	replay  = verb{"Replay", "/replay"}
-	discard = verb{"Discard", "/discard"}
+	replay  = verb{"Replay", "/replay", bulk.Replayed}
+	discard = verb{"Discard", "/discard", bulk.Discarded}
 )
 
 type confirmPage struct {
 	Verb   verb
 	Filter input.Filter
-	Count  int
+	bulk.Preview
+	// Oldest has the first of the cases that will be changed.
+	Oldest []ops.Case
 }
 
-// confirm sets the filter's end time, so that the operation skips cases that open after the user saw the count.
+// confirm shows the cases that an operation would change, and its form limits the operation to them. It also sets
+// the filter's times. So the operation skips a case that another person has acted on meanwhile, and "the rest" after
+// a trial has neither the cases of the trial nor newer ones.
 func (c *console) confirm(v verb) func(*http.Request) (confirmPage, error) {
 	return func(r *http.Request) (p confirmPage, err error) {
 		p.Verb = v
@@ -42,22 +54,28 @@ func (c *console) confirm(v verb) func(*http.Request) (confirmPage, error) {
 		if p.Filter.IDs == nil && (p.Filter.Until.IsZero() || p.Filter.Until.After(now)) {
 			p.Filter.Until = now
 		}
-		p.Count, err = c.Admin.CountCases(r.Context(), p.Filter)
+		if p.Filter.UntouchedSince.IsZero() {
+			p.Filter.UntouchedSince = now
+		}
+		if p.Preview, err = c.Admin.Preview(r.Context(), v.goal, p.Filter); err != nil || len(p.IDs) == 0 {
+			return p, err
+		}
+		oldest, err := c.Admin.Cases(r.Context(), input.Filter{IDs: p.IDs[:min(len(p.IDs), confirmedCases)]}, 0, confirmedCases)
+		p.Oldest = oldest.Cases
 		return p, err
 	}
 }
 
 type reportPage struct {
-	Verb   verb
-	Filter input.Filter
+	Verb verb
 	bulk.Report
-	// Limited is true if the operation stopped because it reached the limit.
-	Limited bool
+	// Rest is the address of the confirmation for the remaining cases, if the operation reached its limit.
+	Rest string
 }
 
 func (c *console) runBulk(v verb) func(*http.Request) (reportPage, error) {
 	return func(r *http.Request) (p reportPage, err error) {
-		s := bulk.Sweep{By: by(r)}
+		s := bulk.Sweep{By: by(r), Once: once(r), CaseSet: r.PostFormValue("case_set")}
 		var errs [3]error
 		s.Filter, errs[0] = filterOf(r)
 		s.Limit, errs[1] = wholeNumber[int]("limit", r.PostFormValue("limit"))
@@ -65,16 +83,19 @@ func (c *console) runBulk(v verb) func(*http.Request) (reportPage, error) {
 		if err := errors.Join(errs[:]...); err != nil {
 			return p, err
 		}
-		p.Verb, p.Filter = v, s.Filter
+		p.Verb = v
 		if v == discard {
 			p.Report, err = c.Admin.Discard(r.Context(), s, nil)
 		} else {
 			p.Report, err = c.replay(r.Context(), s)
 		}
 		moved := p.Replayed + p.Discarded
-		p.Limited = s.Limit > 0 && moved == s.Limit
+		if s.Limit > 0 && moved == s.Limit {
+			p.Rest = link(v.Path, s.Query(), "reason", s.Reason, "rate", r.PostFormValue("rate"))
+		}
 		if err != nil && moved > 0 {
-			err = fmt.Errorf("stopped after %d cases: %w; it is safe to repeat the operation for the rest", moved, err)
+			_, why := api.Explain(c.Admin, err)
+			err = input.Unavailablef("stopped after %d cases: %s; go back to confirm the rest", moved, why)
 		}
 		return p, err
 	}

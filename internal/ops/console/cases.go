@@ -6,12 +6,10 @@ import (
 	"net/http"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/backstopmq/backstop/internal/ops"
 	"github.com/backstopmq/backstop/internal/ops/api"
 	"github.com/backstopmq/backstop/internal/ops/input"
-	"github.com/backstopmq/backstop/internal/settings"
 )
 
 // shownCauses is the maximum number of causes on the causes page.
@@ -35,28 +33,11 @@ func filterOf(r *http.Request) (f input.Filter, err error) {
 	if q.Has("ticked") && f.IDs == nil {
 		return f, inputError("no case is selected; go back and select at least one")
 	}
-	if f.Since, err = pastTime(q.Get("since")); err != nil {
-		return f, err
-	}
-	f.Until, err = pastTime(q.Get("until"))
-	return f, err
-}
-
-// pastTime parses an age or a time. A time must include its zone, as the browser's and server's zones may
-// differ.
-func pastTime(text string) (time.Time, error) {
-	if text = strings.TrimSpace(text); text == "" {
-		return time.Time{}, nil
-	}
-	if ago, err := settings.ParseDuration(text); err == nil {
-		return time.Now().Add(-ago), nil
-	}
-	at, err := time.Parse(time.RFC3339, text)
-	if err != nil {
-		return at, inputError(fmt.Sprintf("%.60q is not a time; write how long ago, as in 30m or 7d, "+
-			"or a time with its zone, as in 2026-03-01T14:30:00Z", text))
-	}
-	return at, nil
+	var errs [3]error
+	f.Since, errs[0] = timeField("start of the period", q.Get("since"))
+	f.Until, errs[1] = timeField("end of the period", q.Get("until"))
+	f.UntouchedSince, errs[2] = timeField("value of untouched_since", q.Get("untouched_since"))
+	return f, errors.Join(errs[:]...)
 }
 
 // choices holds the values that the filter form suggests.
@@ -131,7 +112,8 @@ func (c *console) oneCase(r *http.Request) (ops.CaseDetail, error) {
 func (c *console) body(w http.ResponseWriter, r *http.Request) {
 	detail, err := c.oneCase(r)
 	if err != nil {
-		c.fail(w, r, api.StatusOf(err), err.Error())
+		status, why := api.Explain(c.Admin, err)
+		c.fail(w, r, status, why)
 		return
 	}
 	body, ok := detail.Bytes()

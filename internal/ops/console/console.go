@@ -3,15 +3,13 @@
 package console
 
 import (
-	"bytes"
 	"cmp"
 	"embed"
 	"fmt"
-	"html/template"
 	"net/http"
-	"net/url"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/backstopmq/backstop/internal/ops"
 	"github.com/backstopmq/backstop/internal/ops/access"
@@ -20,8 +18,10 @@ import (
 )
 
 const (
-	// maxForm is large enough for the longest job parameter after percent-encoding.
-	maxForm = 256 << 10
+	// maxForm is large enough for the largest case set. It applies only to callers who may make changes.
+	maxForm = 8 << 20
+	// maxSignIn is the limit of the forms that anybody can send.
+	maxSignIn = 256 << 10
 	// policy lets a page load from and connect to this server only, and forbids showing the page in a frame.
 	policy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
 		"form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
@@ -47,102 +47,56 @@ type console struct {
 func Handler(cfg Config) http.Handler {
 	c := &console{Config: cfg, message: newView("message", "", ""), signInPage: newView("signin", "Sign in", "")}
 	pages := http.NewServeMux()
-	pages.Handle("GET /{$}", show(newView("overview", "Overview", "/").live(), c.overview))
-	pages.Handle("POST /pause", c.change(c.setPaused(c.Admin.Pause)))
-	pages.Handle("POST /resume", c.change(c.setPaused(c.Admin.Resume)))
-	pages.Handle("GET /key", show(newView("key", "Key", "").live(), c.key))
-	pages.Handle("GET /causes", show(newView("causes", "Causes", "/causes"), c.causes))
-	pages.Handle("GET /cases", show(newView("cases", "Cases", "/cases"), c.cases))
-	pages.Handle("GET /cases/{id}", show(newView("case", "Case", "/cases"), c.oneCase))
+	pages.Handle("GET /{$}", show(c, newView("overview", "Overview", "/"), c.overview))
+	pages.Handle("POST /pause", c.change(c.pause))
+	pages.Handle("POST /resume", c.change(c.resume))
+	pages.Handle("GET /key", show(c, newView("key", "Key", ""), c.key))
+	pages.Handle("GET /causes", show(c, newView("causes", "Causes", "/causes"), c.causes))
+	pages.Handle("GET /cases", show(c, newView("cases", "Cases", "/cases"), c.cases))
+	pages.Handle("GET /cases/{id}", show(c, newView("case", "Case", "/cases"), c.oneCase))
 	pages.HandleFunc("GET /cases/{id}/body", c.body)
 	for _, verb := range []verb{replay, discard} {
-		pages.Handle("GET "+verb.Path, show(newView("confirm", verb.Name, "/cases"), c.confirm(verb)))
-		pages.Handle("POST "+verb.Path, noWriteDeadline(show(newView("report", verb.Name, "/cases"), c.runBulk(verb))))
+		pages.Handle("GET "+verb.Path, show(c, newView("confirm", verb.Name, "/cases").fixed(), c.confirm(verb)))
+		pages.Handle("POST "+verb.Path, noWriteDeadline(show(c, newView("report", verb.Name, "/cases"), c.runBulk(verb))))
 	}
-	pages.Handle("GET /scheduled", show(newView("scheduled", "Scheduled", "/scheduled"), c.scheduled))
+	pages.Handle("GET /scheduled", show(c, newView("scheduled", "Scheduled", "/scheduled"), c.scheduled))
 	pages.Handle("POST /cancel", c.change(c.cancel))
-	pages.Handle("GET /jobs", show(newView("jobs", "Jobs", "/jobs").live(), c.jobs))
+	pages.Handle("GET /jobs", show(c, newView("jobs", "Jobs", "/jobs"), c.jobs))
 	pages.Handle("POST /runs", c.change(c.startRun))
-	pages.Handle("GET /runs/{id}", show(newView("run", "Run", "/jobs").live(), c.run))
-	pages.Handle("GET /audit", show(newView("audit", "Audit", "/audit"), c.audit))
+	pages.Handle("GET /runs/{id}", show(c, newView("run", "Run", "/jobs"), c.run))
+	pages.Handle("GET /audit", show(c, newView("audit", "Audit", "/audit"), c.audit))
+	// After an error, a form's address stays in the address bar, and the user may open it.
+	for path, page := range map[string]string{
+		"/signin": "/", "/signout": "/", "/pause": "/", "/resume": "/", "/cancel": "/scheduled", "/runs": "/jobs",
+	} {
+		pages.Handle("GET "+path, http.RedirectHandler(page, http.StatusSeeOther))
+	}
 	pages.HandleFunc("GET /", func(w http.ResponseWriter, r *http.Request) {
 		c.fail(w, r, http.StatusNotFound, "there is no such page")
 	})
 
 	mux := http.NewServeMux()
-	mux.Handle("/", c.Auth.Require(access.LevelFor, c.refuse, pages))
-	mux.Handle("POST /signin", c.Auth.SameOrigin(c.refuse, http.HandlerFunc(c.signIn)))
-	mux.Handle("POST /signout", c.Auth.SameOrigin(c.refuse, http.HandlerFunc(signOut)))
+	mux.Handle("/", c.Auth.Require(access.LevelFor, c.refuse, c.withForm(maxForm, pages.ServeHTTP)))
+	mux.Handle("POST /signin", c.Auth.SameOrigin(c.refuse, c.withForm(maxSignIn, c.signIn)))
+	mux.Handle("POST /signout", c.Auth.SameOrigin(c.refuse, http.HandlerFunc(c.signOut)))
 	mux.Handle("GET /assets/{file}", http.FileServerFS(files))
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Content-Security-Policy", policy)
 		w.Header().Set("Referrer-Policy", "same-origin")
-		r.Body = http.MaxBytesReader(w, r.Body, maxForm)
+		mux.ServeHTTP(w, r)
+	})
+}
+
+// withForm parses a form of at most limit bytes, and then calls next.
+func (c *console) withForm(limit int64, next http.HandlerFunc) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		r.Body = http.MaxBytesReader(w, r.Body, limit)
 		// FormValue would treat an unreadable form as an empty one, and an empty filter selects more cases.
 		if err := r.ParseForm(); err != nil {
 			c.fail(w, r, http.StatusBadRequest, "the request cannot be read: "+err.Error())
 			return
 		}
-		mux.ServeHTTP(w, r)
-	})
-}
-
-// view is a page's template and its place in the navigation.
-type view struct {
-	template *template.Template
-	// Section is the path of the link to highlight in the navigation.
-	Title, Section string
-	// Live makes the script refresh the page every few seconds.
-	Live bool
-}
-
-func newView(name, title, section string) view {
-	t := template.Must(template.New("layout.html").Funcs(formats).
-		ParseFS(files, "pages/layout.html", "pages/parts.html", "pages/"+name+".html"))
-	return view{template: t, Title: title, Section: section}
-}
-
-func (v view) live() view {
-	v.Live = true
-	return v
-}
-
-// page is the input of a template. If Error is set, only the template's heading reads Data.
-type page[Data any] struct {
-	view
-	Caller access.Caller
-	Query  url.Values // of the request
-	Data   Data
-	Error  string
-}
-
-// CanWrite reports whether to show the controls that change something.
-func (p page[Data]) CanWrite() bool { return p.Caller.Level >= access.Write }
-
-// CanRead reports whether to show the navigation and the search field.
-func (p page[Data]) CanRead() bool { return p.Caller.Level >= access.Read }
-
-func render[Data any](w http.ResponseWriter, r *http.Request, status int, p page[Data]) {
-	p.Caller, p.Query = access.CallerOf(r.Context()), r.URL.Query()
-	var html bytes.Buffer
-	if err := p.template.Execute(&html, p); err != nil {
-		http.Error(w, err.Error(), http.StatusInternalServerError)
-		return
-	}
-	w.Header().Set("Content-Type", "text/html; charset=utf-8")
-	w.WriteHeader(status)
-	_, _ = html.WriteTo(w) // fails only if the browser has disconnected
-}
-
-// show returns a handler that renders v with the data that load returns.
-func show[Data any](v view, load func(*http.Request) (Data, error)) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		data, err := load(r)
-		if err != nil {
-			render(w, r, api.StatusOf(err), page[Data]{view: v, Data: data, Error: err.Error()})
-			return
-		}
-		render(w, r, http.StatusOK, page[Data]{view: v, Data: data})
+		next(w, r)
 	})
 }
 
@@ -151,23 +105,21 @@ func (c *console) change(do func(*http.Request) (string, error)) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		next, err := do(r)
 		if err != nil {
-			c.fail(w, r, api.StatusOf(err), err.Error())
+			status, why := api.Explain(c.Admin, err)
+			c.fail(w, r, status, why)
 			return
 		}
 		http.Redirect(w, r, next, http.StatusSeeOther)
 	})
 }
 
-func (c *console) fail(w http.ResponseWriter, r *http.Request, status int, why string) {
-	v := c.message
-	v.Title = http.StatusText(status)
-	render(w, r, status, page[struct{}]{view: v, Error: why})
-}
-
 // by returns the user who submitted a form and the reason they gave, for the audit.
 func by(r *http.Request) input.By {
 	return input.By{Actor: cmp.Or(access.CallerOf(r.Context()).Name, "console"), Reason: strings.TrimSpace(r.PostFormValue("reason"))}
 }
+
+// once returns the id that a form got when it was shown. It is the same for a double click and for a reload.
+func once(r *http.Request) input.Once { return input.Once{RequestID: r.PostFormValue("request_id")} }
 
 // inputError is an error in the user's input. Retrying the same request does not help.
 type inputError string
@@ -186,4 +138,17 @@ func wholeNumber[N int | int64](name, text string) (N, error) {
 		return 0, inputError(fmt.Sprintf("the %s is %.40q; write a whole number of 1 or more, using only digits", name, text))
 	}
 	return N(n), nil
+}
+
+// timeField parses a field as a time. It returns the zero time for an empty field. A time without an offset is in
+// UTC, as the pages show it without the script. The script adds the browser's offset to such a time.
+func timeField(name, text string) (time.Time, error) {
+	if strings.TrimSpace(text) == "" {
+		return time.Time{}, nil
+	}
+	at, err := input.ParseTime(text, time.Now(), time.UTC)
+	if err != nil {
+		return at, inputError(fmt.Sprintf("the %s is %.60q; %v", name, text, err))
+	}
+	return at, nil
 }

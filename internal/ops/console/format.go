@@ -1,6 +1,7 @@
 package console
 
 import (
+	"crypto/rand"
 	"encoding/hex"
 	"fmt"
 	"html/template"
@@ -16,6 +17,7 @@ import (
 	"golang.org/x/text/message"
 
 	"github.com/backstopmq/backstop/internal/ops"
+	"github.com/backstopmq/backstop/internal/ops/input"
 	"github.com/backstopmq/backstop/internal/settings"
 )
 
@@ -28,6 +30,7 @@ const (
 // formats are the template functions. None of them returns template.HTML, so all of their output is escaped.
 var formats = template.FuncMap{
 	"text":     visible,
+	"keyText":  visibleKey,
 	"number":   func(n int) string { return message.NewPrinter(language.English).Sprint(n) },
 	"seconds":  seconds,
 	"duration": settings.FormatDuration,
@@ -35,6 +38,9 @@ var formats = template.FuncMap{
 	"link":     link,
 	"payload":  showPayload,
 	"excerpt":  excerpt,
+	"phrases":  input.SplitAtTimes,
+	"isLong":   isLong,
+	"newID":    rand.Text,
 }
 
 // visible escapes characters that are invisible or would reorder the text around them. It keeps newlines and
@@ -50,6 +56,17 @@ func visible(text string) string {
 	}
 	return out.String()
 }
+
+// visibleKey is [visible] for a key. A key of only white space is quoted, so that its link can be seen.
+func visibleKey(key string) string {
+	if strings.TrimSpace(key) == "" {
+		return strconv.Quote(key)
+	}
+	return visible(key)
+}
+
+// isLong reports whether a text should be folded, so that it does not push the other rows off the page.
+func isLong(text string) bool { return len(text) > 300 || strings.Count(text, "\n") >= 3 }
 
 func seconds(s float64) string {
 	switch {

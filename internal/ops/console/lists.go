@@ -1,12 +1,14 @@
 package console
 
 import (
+	"errors"
 	"fmt"
 	"net/http"
 	"strings"
 
 	"github.com/backstopmq/backstop/internal/msgdb/jobstore"
 	"github.com/backstopmq/backstop/internal/ops"
+	"github.com/backstopmq/backstop/internal/ops/input"
 )
 
 const (
@@ -23,8 +25,12 @@ func (c *console) scheduled(r *http.Request) (ops.ScheduledPage, error) {
 func (c *console) cancel(r *http.Request) (string, error) {
 	q := r.URL.Query()
 	results, err := c.Admin.Cancel(r.Context(), ops.CancelRequest{Topic: q.Get("topic"), Keys: []string{q.Get("key")}, By: by(r)})
-	if err == nil && results[0].Outcome == ops.CancelTooLate {
+	switch {
+	case err != nil:
+	case results[0].Outcome == ops.CancelTooLate:
 		err = inputError("it is too late to cancel: the message has been sent")
+	case results[0].Detail != "":
+		err = input.Conflictf("nothing was changed: %s", results[0].Detail)
 	}
 	return link("/key", q), err
 }
@@ -56,7 +62,9 @@ func (c *console) jobs(r *http.Request) (p jobsPage, err error) {
 }
 
 func (c *console) startRun(r *http.Request) (string, error) {
-	req := ops.JobRequest{Job: r.PostFormValue("job"), Param: strings.TrimSpace(r.PostFormValue("param")), By: by(r)}
+	req := ops.JobRequest{
+		Job: r.PostFormValue("job"), Param: strings.TrimSpace(r.PostFormValue("param")), By: by(r), Once: once(r),
+	}
 	run, err := c.Launcher.Start(r.Context(), req)
 	return fmt.Sprint("/runs/", run.ID), err
 }
@@ -70,17 +78,22 @@ func (c *console) run(r *http.Request) (ops.RunLog, error) {
 }
 
 type auditPage struct {
+	Names   []string
 	Actions []ops.Action
 	// Older is the cursor for the next page, or 0 on the last page.
 	Older int64
 }
 
 func (c *console) audit(r *http.Request) (p auditPage, err error) {
-	before, err := wholeNumber[int64]("page", r.FormValue("before"))
-	if err != nil {
+	p.Names = ops.ActionNames()
+	before, badPage := wholeNumber[int64]("page", r.FormValue("before"))
+	since, badSince := timeField("start of the period", r.FormValue("since"))
+	until, badUntil := timeField("end of the period", r.FormValue("until"))
+	if err := errors.Join(badPage, badSince, badUntil); err != nil {
 		return p, err
 	}
-	p.Actions, err = c.Admin.Audit(r.Context(), before, shownActions+1)
+	f := ops.AuditFilter{Search: r.FormValue("search"), Action: r.FormValue("action"), Since: since, Until: until}
+	p.Actions, err = c.Admin.Audit(r.Context(), f, before, shownActions+1)
 	if len(p.Actions) > shownActions {
 		p.Actions, p.Older = p.Actions[:shownActions], p.Actions[shownActions-1].ID
 	}

@@ -1,12 +1,12 @@
 package console
 
 import (
-	"context"
 	"net/http"
 	"slices"
 	"time"
 
 	"github.com/backstopmq/backstop/internal/ops"
+	"github.com/backstopmq/backstop/internal/ops/input"
 )
 
 // chartHeight is the height of the tallest bar, in the units of the chart's viewBox.
@@ -64,9 +64,26 @@ func trouble(g ops.GroupState) int {
 	return 0
 }
 
-func (c *console) setPaused(set func(context.Context, ops.PauseRequest) ([]ops.Pause, error)) func(*http.Request) (string, error) {
-	return func(r *http.Request) (string, error) {
-		_, err := set(r.Context(), ops.PauseRequest{Topic: r.PostFormValue("topic"), Group: r.PostFormValue("group"), By: by(r)})
-		return link("/", r.URL.Query()), err
+func pauseRequest(r *http.Request) ops.PauseRequest {
+	return ops.PauseRequest{Topic: r.PostFormValue("topic"), Group: r.PostFormValue("group"), By: by(r)}
+}
+
+func (c *console) pause(r *http.Request) (string, error) {
+	pauses, err := c.Admin.Pause(r.Context(), pauseRequest(r))
+	for _, p := range pauses {
+		if p.Detail != "" {
+			return "", input.Conflictf("group %s of %s: %s", p.Group, p.Topic, p.Detail)
+		}
 	}
+	return link("/", r.URL.Query()), err
+}
+
+// resume ends only the pause that the dialog showed.
+func (c *console) resume(r *http.Request) (next string, err error) {
+	req := pauseRequest(r)
+	if req.PausedAt, err = timeField("pause's time", r.PostFormValue("paused_at")); err != nil {
+		return "", err
+	}
+	_, err = c.Admin.Resume(r.Context(), req)
+	return link("/", r.URL.Query()), err
 }

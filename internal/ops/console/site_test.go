@@ -45,7 +45,15 @@ type site struct {
 // newSite serves the topics, which are YAML with ORDERS for the domain.
 func newSite(t testing.TB, topics string) *site {
 	t.Helper()
-	sys := backstoptest.New(t, backstoptest.Config{Topics: []topology.Topic{{Name: "orders.paid", Groups: []topology.Group{{Name: "billing"}}}}})
+	return newSiteOn(t, "", topics)
+}
+
+// newSiteOn is [newSite] on a PostgreSQL server of the test's own.
+func newSiteOn(t testing.TB, databaseURL, topics string) *site {
+	t.Helper()
+	sys := backstoptest.New(t, backstoptest.Config{
+		DatabaseURL: databaseURL, Topics: []topology.Topic{{Name: "orders.paid", Groups: []topology.Group{{Name: "billing"}}}},
+	})
 	sys.StopCallback()
 	s := &site{System: sys, t: t, topic: sys.Topic("orders.paid")}
 	s.file = filepath.Join(t.TempDir(), "backstop.yaml")
@@ -125,7 +133,8 @@ func orders(prefix string, n int) []backstop.Message[[]byte] {
 	return msgs
 }
 
-// consume calls handled for each success. Until the fix, billing fails the keys that start with "bad".
+// consume calls handled for each success. Until the fix, billing fails the keys that start with "bad". It
+// always fails those that start with "fatal", permanently and with their body as the error.
 func (s *site) consume(group string, handled func(key string)) {
 	s.t.Helper()
 	s.Consume(func(c *consumer.Consumer) error {
@@ -133,6 +142,9 @@ func (s *site) consume(group string, handled func(key string)) {
 		return consumer.Handle(c, sub, func(_ context.Context, d consumer.Delivery[[]byte]) error {
 			if group == "billing" && strings.HasPrefix(d.Key, "bad") && !s.fixed.Load() {
 				return fmt.Errorf("order %s has no <address>", d.Key)
+			}
+			if group == "billing" && strings.HasPrefix(d.Key, "fatal") {
+				return consumer.Permanent(errors.New(string(d.Body)))
 			}
 			handled(d.Key)
 			return nil

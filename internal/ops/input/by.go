@@ -26,11 +26,28 @@ func (b By) Check() error {
 	return nil
 }
 
+// Action returns an entry for the audit log, with a count of 0.
+func (b By) Action(kind, subject string) msgdb.Action {
+	return msgdb.Action{Kind: kind, Subject: subject, Actor: b.Actor, Reason: b.Reason}
+}
+
 // Record adds an action to the audit log, even if ctx has ended. It does nothing if count is 0.
 func (b By) Record(ctx context.Context, db *msgdb.DB, kind, subject string, count int) error {
 	if count == 0 {
 		return nil
 	}
-	action := msgdb.Action{Kind: kind, Subject: subject, Count: count, Actor: b.Actor, Reason: b.Reason}
+	action := b.Action(kind, subject)
+	action.Count = count
 	return db.AddAction(context.WithoutCancel(ctx), action)
+}
+
+type byKey struct{}
+
+// WithBy returns a context for a job run that a person started.
+func WithBy(ctx context.Context, by By) context.Context { return context.WithValue(ctx, byKey{}, by) }
+
+// ByOf returns who started the job run that ctx belongs to. It returns the zero value unless a person did.
+func ByOf(ctx context.Context) By {
+	by, _ := ctx.Value(byKey{}).(By)
+	return by
 }

@@ -18,6 +18,9 @@ const (
 	// MaxPage is the maximum number of results in a page, and of keys in a search.
 	MaxPage = 1000
 
+	// BlankCause stands for the causes that have only white space or invisible characters, as [Filter.Cause].
+	BlankCause = "(no text)"
+
 	defaultPage = 100
 	anyState    = "all"
 )
@@ -49,6 +52,8 @@ type Filter struct {
 	// Since (inclusive) and Until (exclusive) limit the time at which a case was opened.
 	Since time.Time `json:"since,omitzero" query:"since" doc:"Cases opened then or later."`
 	Until time.Time `json:"until,omitzero" query:"until" doc:"Cases opened before then."`
+	// UntouchedSince keeps an operation from repeating or undoing what somebody has done since that time.
+	UntouchedSince time.Time `json:"untouched_since,omitzero" query:"untouched_since" doc:"Cases that nobody has replayed or discarded since then."`
 }
 
 // Query returns f as a URL's parameters.
@@ -62,7 +67,7 @@ func (f Filter) Query() url.Values {
 			q.Set(name, text)
 		}
 	}
-	for name, at := range map[string]time.Time{"since": f.Since, "until": f.Until} {
+	for name, at := range map[string]time.Time{"since": f.Since, "until": f.Until, "untouched_since": f.UntouchedSince} {
 		if !at.IsZero() {
 			q.Set(name, at.UTC().Format(time.RFC3339Nano))
 		}
@@ -70,9 +75,10 @@ func (f Filter) Query() url.Values {
 	return q
 }
 
-// NeedsCase reports whether f selects by a property that only cases have: a state, a cause or an id.
+// NeedsCase reports whether f selects by a property that only cases have: a state, a cause, an id or a history.
 func (f Filter) NeedsCase() bool {
-	return len(f.States) > 0 && !slices.Contains(f.States, anyState) || f.Cause != "" || f.CauseContains != "" || f.IDs != nil
+	return len(f.States) > 0 && !slices.Contains(f.States, anyState) || f.Cause != "" || f.CauseContains != "" ||
+		f.IDs != nil || !f.UntouchedSince.IsZero()
 }
 
 // String describes f for the audit log.
@@ -93,6 +99,7 @@ func (f Filter) String() string {
 	add(f.CauseContains != "", "cause-contains=%q", f.CauseContains)
 	add(!f.Since.IsZero(), "since=%s", f.Since.Format(time.RFC3339))
 	add(!f.Until.IsZero(), "until=%s", f.Until.Format(time.RFC3339))
+	add(!f.UntouchedSince.IsZero(), "untouched-since=%s", f.UntouchedSince.Format(time.RFC3339))
 	return strings.Join(parts, " ")
 }
 
@@ -105,8 +112,6 @@ func (f Filter) Check(maxKeys int) error {
 		return Invalidf("there are %d case ids; name from 1 to %d", len(f.IDs), MaxPage)
 	case len(f.Keys) > maxKeys:
 		return Invalidf("there are %d keys and the limit is %d; split them", len(f.Keys), maxKeys)
-	case !f.Until.IsZero() && !f.Since.Before(f.Until):
-		return Invalidf("since (%s) is not before until (%s); swap them", f.Since.Format(time.RFC3339), f.Until.Format(time.RFC3339))
 	case wire.CleanCause(f.Cause) != f.Cause || wire.CleanCause(f.CauseContains) != f.CauseContains:
 		return Invalidf(`a cause must be UTF-8 text of at most %d bytes; copy one from "backstop cases causes"`, wire.MaxCause)
 	}
@@ -120,5 +125,5 @@ func (f Filter) Check(maxKeys int) error {
 			return Invalidf("%.40q is not a state; write one of %s", state, strings.Join(stateNames, ", "))
 		}
 	}
-	return nil
+	return CheckPeriod(f.Since, f.Until)
 }

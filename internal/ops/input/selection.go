@@ -32,7 +32,9 @@ func Select(ctx context.Context, db *msgdb.DB, f Filter, maxKeys int) (*Selectio
 	if s.Topics, err = TopicsNamed(ctx, db, f.Topic); err != nil {
 		return nil, err
 	}
-	s.Where = msgdb.CaseFilter{GroupIDs: []int{}, Text: f.CauseContains, Since: f.Since, Until: f.Until}
+	s.Where = msgdb.CaseFilter{
+		GroupIDs: []int{}, Text: f.CauseContains, Since: f.Since, Until: f.Until, UntouchedSince: f.UntouchedSince,
+	}
 	var names []string
 	for _, t := range s.Topics {
 		for _, g := range t.Groups {
@@ -55,7 +57,9 @@ func Select(ctx context.Context, db *msgdb.DB, f Filter, maxKeys int) (*Selectio
 			return !slices.Contains([]cases.State{cases.Waiting, cases.Stuck, cases.Dead}, cases.State(name))
 		})
 	}
-	if f.Cause != "" {
+	if f.Cause == BlankCause {
+		s.Where.Causes = []string{f.Cause, ""}
+	} else if f.Cause != "" {
 		s.Where.Causes = []string{f.Cause}
 	}
 	s.Where.Keys, s.Where.IDs = f.Keys, f.IDs

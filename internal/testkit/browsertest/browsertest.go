@@ -16,14 +16,15 @@ import (
 )
 
 // Chromium starts a browser, and returns a function that opens a page in a new window with its own cookies. An
-// exception in a script, or a violation of the content security policy, fails the test.
-func Chromium(t *testing.T) func(url string, width, height int64) *Tab {
+// exception in a script, or a violation of the content security policy, fails the test. env has additional
+// environment variables for the browser, such as TZ=Asia/Kolkata.
+func Chromium(t *testing.T, env ...string) func(url string, width, height int64) *Tab {
 	path, err := exec.LookPath("chromium")
 	if err != nil {
 		t.Fatalf(`%v; run "scripts/setup chromium"`, err)
 	}
 	options := append(slices.Clone(chromedp.DefaultExecAllocatorOptions[:]),
-		chromedp.ExecPath(path), chromedp.DisableGPU, chromedp.StartTimeout(time.Minute),
+		chromedp.ExecPath(path), chromedp.Env(env...), chromedp.DisableGPU, chromedp.StartTimeout(time.Minute),
 		chromedp.Flag("disable-quic", true), chromedp.Flag("disable-component-update", true),
 		chromedp.Flag("no-sandbox", os.Geteuid() == 0),
 		// The pages may reach only the test's own server.
@@ -36,24 +37,29 @@ func Chromium(t *testing.T) func(url string, width, height int64) *Tab {
 		t.Fatal(err)
 	}
 	return func(url string, width, height int64) *Tab {
-		ctx, closeTab := chromedp.NewContext(browser, chromedp.WithNewBrowserContext(), chromedp.WithNewWindow(true))
-		console, ended := chromedp.Console(ctx), make(chan struct{})
-		t.Cleanup(func() { closeTab(); <-ended })
-		go func() {
-			defer close(ended)
-			for m, err := range console {
-				if err != nil {
-					return
-				}
-				if m.Type == chromedp.ConsoleException || m.Source == "security" {
-					t.Errorf("%s:%d: %s", m.URL, m.Line+1, m.Text)
-				}
-			}
-		}()
-		opened := &Tab{t, ctx}
+		opened := newTab(t, browser, chromedp.WithNewBrowserContext())
 		opened.Do(chromedp.EmulateViewport(width, height), chromedp.Navigate(url))
 		return opened
 	}
+}
+
+// newTab opens a window of its own, because a page in a background tab is hidden.
+func newTab(t *testing.T, parent context.Context, options ...chromedp.ContextOption) *Tab {
+	ctx, closeTab := chromedp.NewContext(parent, append(options, chromedp.WithNewWindow(true))...)
+	console, ended := chromedp.Console(ctx), make(chan struct{})
+	t.Cleanup(func() { closeTab(); <-ended })
+	go func() {
+		defer close(ended)
+		for m, err := range console {
+			if err != nil {
+				return
+			}
+			if m.Type == chromedp.ConsoleException || m.Source == "security" {
+				t.Errorf("%s:%d: %s", m.URL, m.Line+1, m.Text)
+			}
+		}
+	}()
+	return &Tab{t, ctx}
 }
 
 // Tab is an open page. Its methods wait up to a minute, and then fail the test.
@@ -70,6 +76,31 @@ func (b *Tab) Do(steps ...chromedp.Action[chromedp.Void]) {
 	if err := chromedp.Do(ctx, steps...); err != nil {
 		b.fail(err)
 	}
+}
+
+// NewWindow opens an empty window that shares b's cookies.
+func (b *Tab) NewWindow(width, height int64) *Tab {
+	b.t.Helper()
+	opened := newTab(b.t, b.ctx)
+	opened.Do(chromedp.EmulateViewport(width, height))
+	return opened
+}
+
+// Open goes to a URL.
+func (b *Tab) Open(url string) {
+	b.t.Helper()
+	b.Do(chromedp.Navigate(url))
+}
+
+// Text returns the text of the first element that the selector matches, once there is one.
+func (b *Tab) Text(selector string) string {
+	b.t.Helper()
+	b.Shows(selector, "")
+	text, err := chromedp.Run(b.ctx, chromedp.Evaluate[string](fmt.Sprintf(`document.querySelector(%q).textContent`, selector)))
+	if err != nil {
+		b.fail(err)
+	}
+	return text
 }
 
 // Click clicks the first element that the selector matches.

@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/backstopmq/backstop/internal/msgdb"
 	"github.com/backstopmq/backstop/internal/ops"
 	"github.com/backstopmq/backstop/internal/ops/input"
 	"github.com/backstopmq/backstop/topology"
@@ -68,7 +69,7 @@ func (s *brokenShop) waitForPause(what string, want func(ops.Pause) bool) {
 // pausesOnRecord returns the audit's pauses and resumptions, oldest first.
 func (s *shop) pausesOnRecord() (lines []string) {
 	db, _ := s.messageDB()
-	actions, err := db.Actions(s.t.Context(), 0, 100)
+	actions, err := db.Actions(s.t.Context(), msgdb.ActionFilter{}, 100)
 	must(s.t, err)
 	for _, a := range slices.Backward(actions) {
 		if a.Kind == "pause" || a.Kind == "resume" {
