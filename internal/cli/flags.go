@@ -13,7 +13,6 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/backstopmq/backstop/internal/ops/input"
-	"github.com/backstopmq/backstop/internal/settings"
 )
 
 func boolFlag(name, usage string) cli.Flag {
@@ -104,17 +103,11 @@ func (c *call) pastTime(name string, now time.Time) (time.Time, error) {
 	if text == "" {
 		return time.Time{}, nil
 	}
-	if ago, err := settings.ParseDuration(text); err == nil {
-		return now.Add(-ago), nil
+	at, err := input.ParseTime(text, now, time.Local)
+	if err != nil {
+		return at, usagef("--%s is %.60q; %w", name, text, err)
 	}
-	layouts := []string{time.RFC3339, "2006-01-02T15:04Z07:00", "2006-01-02T15:04:05", "2006-01-02T15:04", time.DateOnly}
-	for _, layout := range layouts {
-		if t, err := time.ParseInLocation(layout, strings.Replace(text, " ", "T", 1), time.Local); err == nil {
-			return t, nil
-		}
-	}
-	return time.Time{}, usagef("--%s is %.60q; write how long ago, such as 30m or 7d, "+
-		"or a time, such as 2026-03-01 or 2026-03-01T14:30:00Z", name, text)
+	return at, nil
 }
 
 // byFlags returns the flags that [call.by] reads.
