@@ -32,6 +32,7 @@ func devCommand() command {
 		about: "RabbitMQ and PostgreSQL must be installed. They listen on free loopback ports, and stop when this\n" +
 			"command exits. Three variables give access to them: " + envBrokerURL + ", " + envDatabaseURL + "\n" +
 			"and " + envBrokerCtl + ", the path of a rabbitmqctl for this broker.\n" +
+			"With --mysql, it also starts the first mysqld or mariadbd on PATH, and sets BACKSTOP_MYSQL_DSN.\n" +
 			"Without COMMAND, it runs \"backstop serve\" and prints the variables when serve is ready.\n" +
 			"With COMMAND, it runs COMMAND with the variables set, forwards signals, and exits with its status.",
 		example: "backstop dev > dev.env\nbackstop dev --dir .backstop\nbackstop dev -- go test ./...",
@@ -40,6 +41,7 @@ func devCommand() command {
 		flags: []cli.Flag{
 			&cli.StringFlag{Name: "dir", DefaultText: "a temporary directory", Usage: "keep the servers' data and URLs in `DIR`"},
 			&cli.StringFlag{Name: "listen", Value: "127.0.0.1:0", DefaultText: "a free loopback port", Usage: "run serve on `ADDR`"},
+			&cli.BoolFlag{Name: "mysql", Usage: "also start MySQL or MariaDB, as a business database"},
 		},
 		run: func(ctx context.Context, c *call) error {
 			if len(c.args) == 0 {
@@ -108,7 +110,7 @@ func devRun(ctx context.Context, c *call) error {
 // withStack calls use while the private servers run. It passes their environment variables, as NAME=value.
 func withStack(ctx context.Context, c *call, use func(*devstack.Stack, []string) error) error {
 	c.log.InfoContext(ctx, "starting a private RabbitMQ and PostgreSQL")
-	stack, err := devstack.Start(ctx, devstack.Config{Dir: c.flags.String("dir"), Log: c.log})
+	stack, err := devstack.Start(ctx, devstack.Config{Dir: c.flags.String("dir"), MySQL: c.flags.Bool("mysql"), Log: c.log})
 	if err != nil && ctx.Err() != nil {
 		return exitStatus(statusInterrupted, errors.New("interrupted while the servers were starting"))
 	} else if err != nil {

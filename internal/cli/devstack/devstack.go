@@ -1,5 +1,5 @@
-// Package devstack runs a private PostgreSQL and a private RabbitMQ from the programs installed on this
-// machine.
+// Package devstack runs a private PostgreSQL, a private RabbitMQ and optionally a private MySQL or MariaDB, from the
+// programs installed on this machine.
 //
 // The servers listen on free loopback ports, have random passwords, write to disk as durably as in production,
 // and ignore the machine's own configuration. They stop when the process that started them ends, even if it is
@@ -26,6 +26,12 @@ type Config struct {
 	// Log receives a line when a server is ready or exits unexpectedly. By default nothing is logged.
 	Log *slog.Logger
 
+	// MySQL makes [Start] also start MySQL or MariaDB.
+	MySQL bool
+
+	// MySQLArgs holds extra arguments for that server.
+	MySQLArgs []string
+
 	// BrokerConf holds extra lines for rabbitmq.conf.
 	BrokerConf string
 
@@ -40,9 +46,10 @@ type Config struct {
 type Stack struct {
 	Broker   *Broker
 	Database *Database
+	MySQL    *MySQL // nil unless [Config.MySQL] is set
 }
 
-// Start starts both servers and returns once both accept clients. ctx applies only to startup. After an error,
+// Start starts the servers and returns once they accept clients. ctx applies only to startup. After an error,
 // nothing is left running.
 func Start(ctx context.Context, cfg Config) (*Stack, error) {
 	var s Stack
@@ -55,6 +62,12 @@ func Start(ctx context.Context, cfg Config) (*Stack, error) {
 		s.Database, err = StartDatabase(ctx, cfg)
 		return err
 	})
+	if cfg.MySQL {
+		g.Go(func() (err error) {
+			s.MySQL, err = StartMySQL(ctx, cfg)
+			return err
+		})
+	}
 	if err := g.Wait(); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
@@ -63,13 +76,17 @@ func Start(ctx context.Context, cfg Config) (*Stack, error) {
 
 // Env returns the variables that point Backstop at the servers, as NAME=value.
 func (s *Stack) Env() []string {
-	return []string{
+	env := []string{
 		"BACKSTOP_AMQP_URL=" + s.Broker.URL(),
 		"BACKSTOP_DATABASE_URL=" + s.Database.URL(),
 	}
+	if s.MySQL != nil {
+		env = append(env, "BACKSTOP_MYSQL_DSN="+s.MySQL.DSN())
+	}
+	return env
 }
 
-// Close stops both servers and removes their data, unless [Config.Dir] is set.
+// Close stops the servers and removes their data, unless [Config.Dir] is set.
 func (s *Stack) Close() error {
 	var g errgroup.Group
 	if s.Broker != nil {
@@ -77,6 +94,9 @@ func (s *Stack) Close() error {
 	}
 	if s.Database != nil {
 		g.Go(s.Database.Close)
+	}
+	if s.MySQL != nil {
+		g.Go(s.MySQL.Close)
 	}
 	return g.Wait()
 }

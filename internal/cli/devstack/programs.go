@@ -14,6 +14,7 @@ import (
 var (
 	postgresDirs = []string{"/usr/lib/postgresql/*/bin", "/opt/homebrew/opt/postgresql*/bin", "/usr/local/opt/postgresql*/bin"}
 	rabbitDirs   = []string{"/usr/lib/rabbitmq/bin", "/opt/homebrew/opt/rabbitmq/sbin", "/usr/local/opt/rabbitmq/sbin"}
+	mysqlDirs    = []string{"/usr/sbin", "/opt/homebrew/opt/mysql*/bin", "/usr/local/opt/mysql*/bin"}
 	sbinDirs     = []string{"/usr/sbin"}
 	erlangDirs   = []string{"/opt/homebrew/opt/erlang*/bin", "/usr/local/opt/erlang*/bin"}
 )
