@@ -76,6 +76,9 @@ linters:
             - {pkg: github.com/backstopmq/backstop/internal/msgdb, desc: *embedded}
             - {pkg: github.com/backstopmq/backstop/internal/cli, desc: *embedded}
             - {pkg: github.com/uptrace/bun, desc: *embedded}
+            - {pkg: github.com/jackc/pgx, desc: *embedded}
+            - {pkg: github.com/go-sql-driver/mysql, desc: *embedded}
+            - {pkg: gorm.io, desc: *embedded}
             - {pkg: github.com/prometheus, desc: *embedded}
             - {pkg: go.opentelemetry.io/otel/sdk, desc: *embedded}
             - {pkg: go.opentelemetry.io/otel/exporters, desc: *embedded}

@@ -7,7 +7,7 @@ TESTFLAGS ?= -p 4 -parallel 4 -timeout 15m
 # The packages that take longest come first, so that they do not start last.
 PACKAGES ?= ./internal/testkit/systemtest ./upstream ./internal/cli ./internal/testkit/compat ./scheduler/... ./...
 # Without atexit_sleep_ms, each test program waits for a second before it exits.
-RACE_TEST = bin/backstop dev -- env CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 go test -race -count=1
+RACE_TEST = bin/backstop dev --mysql -- env CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 go test -race -count=1
 # The names of the tests in *_long_test.go, joined by |.
 LONG_TESTS = $(shell find . -name '*_long_test.go' -exec sed -n 's/^func \(Test[A-Za-z0-9_]*\).*/\1/p' {} + | paste -s -d '|' -)
 FUZZTIME ?= 20s
@@ -20,12 +20,13 @@ VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo deve
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 
 RABBITMQ_4 = $(CURDIR)/.tools/rabbitmq-4
+MYSQL_8 = $(CURDIR)/.tools/mysql-8
 CHAOS_FLAGS = $(if $(SEED),-seed=$(SEED)) $(if $(DURATION),-duration=$(DURATION)) $(if $(RATE),-rate=$(RATE)) \
 	$(if $(CLUSTER),-cluster=$(CLUSTER)) $(if $(ALONE),-alone=$(ALONE)) $(if $(SOAK),-soak=$(SOAK)) \
 	$(if $(NO_CALLBACK),-no-callback=$(NO_CALLBACK)) $(if $(NO_INBOX),-no-inbox=$(NO_INBOX))
 
 # Tests and examples use private servers, even if the shell sets these variables.
-unexport BACKSTOP_AMQP_URL BACKSTOP_DATABASE_URL BACKSTOP_DATABASE_SCHEMA
+unexport BACKSTOP_AMQP_URL BACKSTOP_DATABASE_URL BACKSTOP_DATABASE_SCHEMA BACKSTOP_MYSQL_DSN
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-9s %s\n", $$1, $$2 }' Makefile
@@ -66,14 +67,14 @@ tasks: build ## Run the task gateway with a simulated slow platform
 	bin/backstop dev -- examples/tasks/run
 
 test: build ## Run the quick tests, with the race detector, on private servers
-	@scripts/setup cc servers
+	@scripts/setup cc servers mariadb
 	$(RACE_TEST) $(TESTFLAGS) $(PACKAGES)
 
-test-all: build ## Run the long tests with the race detector, then every test on RabbitMQ 4
-	@scripts/setup cc servers pgbouncer mariadb java chromium promtool rabbitmq-4
+test-all: build ## Run the long tests with the race detector, then every test on RabbitMQ 4 and MySQL 8
+	@scripts/setup cc servers pgbouncer mariadb java chromium promtool rabbitmq-4 mysql-8
 	@echo "running the long tests with the race detector"
 	@$(RACE_TEST) -tags slow -run '^($(LONG_TESTS))$$' $(TESTFLAGS) $(PACKAGES)
-	PATH="$(RABBITMQ_4)/bin:$$PATH" bin/backstop dev -- go test -count=1 -tags slow $(TESTFLAGS) $(PACKAGES)
+	PATH="$(RABBITMQ_4)/bin:$(MYSQL_8)/bin:$$PATH" bin/backstop dev --mysql -- go test -count=1 -tags slow $(TESTFLAGS) $(PACKAGES)
 	go -C bench test -count=1 ./...
 
 chaos: build ## Run the fault suite; SEED and DURATION choose the run

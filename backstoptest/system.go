@@ -23,17 +23,12 @@ import (
 	"testing"
 	"time"
 
-	"github.com/uptrace/bun/driver/pgdriver"
-
-	"github.com/backstopmq/backstop/consumer"
 	"github.com/backstopmq/backstop/internal/broker"
 	imsgdb "github.com/backstopmq/backstop/internal/msgdb"
-	"github.com/backstopmq/backstop/internal/msgdb/pgurl"
 	itopology "github.com/backstopmq/backstop/internal/topology"
 	"github.com/backstopmq/backstop/internal/wire"
 	"github.com/backstopmq/backstop/msgdb"
 	"github.com/backstopmq/backstop/topology"
-	"github.com/backstopmq/backstop/upstream"
 )
 
 // Config describes a test's system. Only Topics is required.
@@ -48,6 +43,10 @@ type Config struct {
 	Grace, Horizon time.Duration
 	// BrokerURL and DatabaseURL default to the two environment variables.
 	BrokerURL, DatabaseURL string
+	// MySQL puts [System.DB] on MySQL or MariaDB, in a new database. MySQLDSN names the server, and defaults to
+	// BACKSTOP_MYSQL_DSN, which "backstop dev --mysql" sets. The message DB stays on PostgreSQL.
+	MySQL    bool
+	MySQLDSN string
 	// Log, if set, receives a copy of everything that the system writes to the test's log.
 	Log io.Writer
 }
@@ -58,7 +57,7 @@ type System struct {
 	BrokerURL, Token string
 	// DB is for the test's own tables. Its schema already contains the outbox and the inbox.
 	DB *sql.DB
-	// DatabaseURL connects to the same schema as DB.
+	// DatabaseURL connects to the same schema as DB. With [Config.MySQL] it is a DSN of go-sql-driver/mysql.
 	DatabaseURL string
 	// Log writes to the test's log.
 	Log *slog.Logger
@@ -134,46 +133,6 @@ func (s *System) spec(resendURL string) topology.Spec {
 		}
 	}
 	return topology.Spec{Upstreams: []topology.Upstream{up}, Topics: topics}
-}
-
-func (s *System) openDatabases() {
-	s.t.Helper()
-	s.MessageDB = msgdb.Config{URL: s.cfg.DatabaseURL, Schema: "test_" + s.id + "_backstop"}
-	var err error
-	s.db, err = imsgdb.Open(s.MessageDB)
-	s.must(err)
-	s.t.Cleanup(func() { _ = s.db.Close() })
-
-	schema := "test_" + s.id
-	separator := "?"
-	if strings.Contains(s.cfg.DatabaseURL, "?") {
-		separator = "&"
-	}
-	s.DatabaseURL = strings.TrimSpace(s.cfg.DatabaseURL) + separator + "search_path=" + schema
-	target, err := pgurl.Parse(s.DatabaseURL, os.Getenv)
-	s.must(err)
-	for name, value := range target.Settings {
-		target.ConnParams[name] = value
-	}
-	target.ConnParams["search_path"] = schema
-	connector := pgdriver.NewConnector(pgdriver.WithConfig(&target.Config))
-	s.DB = sql.OpenDB(connector)
-	s.DB.SetMaxOpenConns(24)
-	s.DB.SetMaxIdleConns(8)
-	s.t.Cleanup(func() {
-		_ = s.DB.Close()
-		fresh := sql.OpenDB(connector) // the test may have restarted the server
-		defer fresh.Close()
-		if _, err := fresh.Exec(`DROP SCHEMA IF EXISTS ` + schema + `, ` + s.MessageDB.Schema + ` CASCADE`); err != nil {
-			s.t.Logf("backstoptest: could not drop schema %s: %v", schema, err)
-		}
-	})
-
-	_, err = s.DB.ExecContext(s.t.Context(), `CREATE SCHEMA `+schema)
-	s.must(err)
-	s.must(s.db.Migrate(s.t.Context()))
-	s.must(upstream.Migrate(s.t.Context(), s.DB))
-	s.must(consumer.Migrate(s.t.Context(), s.DB))
 }
 
 func (s *System) openBroker() {

@@ -40,7 +40,8 @@ type Config struct {
 	BrokerURL string
 	// TLS configures amqps connections. The default uses the URL's cacertfile, certfile and keyfile parameters.
 	TLS *tls.Config
-	// DB is the PostgreSQL database with the inbox table that [Migrate] creates. Only [HandleTx] needs it.
+	// DB is the PostgreSQL, MySQL or MariaDB database with the inbox table that [Migrate] creates. Only [HandleTx]
+	// needs it.
 	DB *sql.DB
 	// InboxRetention is how long the inbox keeps the record of a handled message. The default is 14 days. Keep it
 	// longer than the callback service's horizon: a message that was first sent before the newest purged row fails

@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -24,14 +25,25 @@ const (
 var errTooOld = errors.New("the message was first sent before the inbox's last purge, so it may have been handled already; " +
 	"if it was not, replay it with --force, naming its topic, group and key")
 
+func init() {
+	bizdb.InboxOf = func(consumer any, topic, group string) *bizdb.GroupInbox {
+		c := consumer.(*Consumer)
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		return c.inboxes[slices.IndexFunc(c.inboxes, func(in *bizdb.GroupInbox) bool {
+			return in.Topic == topic && in.Group == group
+		})]
+	}
+}
+
 // Migrate creates the table backstop_inbox if it does not exist. Replicas may call it at the same time.
 func Migrate(ctx context.Context, db *sql.DB) error { return bizdb.Inbox.Create(ctx, db) }
 
 // handleOnce runs handle in a transaction that records m in the inbox. It skips handle if m is already recorded.
 func handleOnce(ctx context.Context, in *bizdb.GroupInbox, m wire.Message, handle func(*backstop.Tx) error) error {
 	reached := false // true once a failure could be caused by the message, not only by the database
-	err := backstop.InTx(ctx, in.DB, func(tx *backstop.Tx) error {
-		fresh, tooOld, err := in.Record(ctx, (*bizdb.Tx)(tx), m)
+	err := in.Begin(ctx, func(tx *bizdb.Tx) error {
+		fresh, tooOld, err := in.Record(ctx, tx, m)
 		reached = err == nil || outage.BadData(err)
 		switch {
 		case err != nil:
@@ -41,8 +53,13 @@ func handleOnce(ctx context.Context, in *bizdb.GroupInbox, m wire.Message, handl
 		case tooOld && m.Generation == 0: // with a forced replay, a person has accepted the risk
 			return Permanent(errTooOld)
 		}
-		return handle(tx)
+		return handle((*backstop.Tx)(tx))
 	})
+	if in.CommittedInPart(ctx, m, err) {
+		// Another try would find the inbox row, and report a success.
+		return Permanent(fmt.Errorf("the handler's work is committed only in part; undo or finish it by hand, "+
+			"then replay the message with --force or discard it: %w", err))
+	}
 	if err != nil && (!reached || outage.RefusesWrites(err) || !answersPing(ctx, in.DB)) {
 		return inboxUnavailableError{err}
 	}

@@ -47,7 +47,8 @@ func (c *OutboxConfig) setDefaults(errs *settings.Errors) {
 	settings.Default(errs, "Outbox.Retention", &c.Retention, 24*time.Hour, time.Millisecond, maxDelay)
 }
 
-// Migrate creates the table backstop_outbox if it does not exist. Replicas may call it at the same time.
+// Migrate creates the table backstop_outbox if it does not exist, and on MySQL also backstop_outbox_parts. Replicas
+// may call it at the same time.
 func Migrate(ctx context.Context, db *sql.DB) error { return bizdb.Outbox.Create(ctx, db) }
 
 // Sweep publishes the outbox rows that have been unconfirmed for [OutboxConfig.SweepEvery], then retries the failed
@@ -84,12 +85,16 @@ type outbox struct {
 	bizdb.OutboxTable
 	u        *Upstream
 	confirms chan int64
+	readBack *readBack
 }
 
 func newOutbox(u *Upstream) *outbox {
 	c := u.cfg.Outbox
 	table := bizdb.OutboxTable{DB: u.cfg.DB, SweepEvery: c.SweepEvery, Retention: c.Retention, Tries: c.Tries}
-	return &outbox{OutboxTable: table, u: u, confirms: make(chan int64, markBuffer)}
+	table.Locks = bizdb.NewLockProbe(u.cfg.GuardTimeout)
+	o := &outbox{OutboxTable: table, u: u, confirms: make(chan int64, markBuffer)}
+	o.readBack = &readBack{outbox: o, wake: make(chan struct{}, 1)}
+	return o
 }
 
 func (o *outbox) run(ctx context.Context) error {
@@ -98,6 +103,11 @@ func (o *outbox) run(ctx context.Context) error {
 		return err
 	}
 	var workers sync.WaitGroup
+	workers.Go(func() { o.Locks.Run(ctx, o.DB, log) })
+	workers.Go(func() {
+		lifecycle.NewLoop("publish the sends of joined transactions", log).Run(ctx, o.readBack.step)
+		o.readBack.last(ctx)
+	})
 	workers.Go(func() { lifecycle.NewLoop("mark outbox rows", log).Run(ctx, o.markConfirmed) })
 	workers.Go(func() { lifecycle.NewLoop("purge the outbox", log).Every(ctx, min(purgeEvery, o.Retention), o.Purge) })
 	workers.Go(func() { o.sample(ctx) })
@@ -183,7 +193,7 @@ func (o *outbox) republish(ctx context.Context, state string, rows []outgoing) (
 	for topic, rows := range byTopic {
 		p := o.u.publishers.For(topic)
 		results[topic] = p.Expect(len(rows))
-		publish(wait, p, rows, results[topic].Done)
+		publish(wait, p, rows, true, results[topic].Done)
 	}
 
 	var (
@@ -219,7 +229,7 @@ func (o *outbox) refuse(ctx context.Context, state string, rows []outgoing, refu
 		byID[row.RowID], byCause[cause] = row, append(byCause[cause], row.RowID)
 	}
 	for cause, ids := range byCause {
-		failed, err := o.MarkRefused(ctx, state, ids, cause, refusals)
+		failed, err := o.MarkRefused(ctx, bizdb.Refusal{IDs: ids, State: state, Cause: cause, Count: refusals})
 		if err != nil {
 			return err
 		}

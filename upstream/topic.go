@@ -121,7 +121,7 @@ func (t *Topic[T]) send(ctx context.Context, batch []outgoing) (first error) {
 	ctx, cancel := context.WithTimeout(ctx, t.u.cfg.SendTimeout)
 	defer cancel()
 	results := t.publisher.Expect(len(batch))
-	publish(ctx, t.publisher, batch, results.Done)
+	publish(ctx, t.publisher, batch, false, results.Done)
 	for i, err := range results.Wait(ctx) {
 		if err == nil {
 			t.signals.sent.Add(1)
@@ -148,7 +148,7 @@ func (t *Topic[T]) sendAsync(ctx context.Context, batch []outgoing) error {
 	if t.cfg.Rapid {
 		ctx = broker.NoWait()
 	}
-	publish(ctx, t.publisher, batch, func(i int, err error) {
+	publish(ctx, t.publisher, batch, false, func(i int, err error) {
 		if err == nil {
 			t.signals.sent.Add(1)
 		} else {
@@ -224,8 +224,9 @@ func (t *Topic[T]) encode(msg backstop.Message[T]) (wire.Message, error) {
 }
 
 // publish sends a batch of messages of one topic, each with its check. For a delayed message it instead asks the
-// callback service to send the message and the check later.
-func publish(ctx context.Context, p *broker.Publisher, batch []outgoing, done func(i int, err error)) {
+// callback service to send the message and the check later. If safe is true, each message already has an outbox row or
+// an earlier check.
+func publish(ctx context.Context, p *broker.Publisher, batch []outgoing, safe bool, done func(i int, err error)) {
 	var (
 		msgs          []wire.Message
 		items         []wire.Item
@@ -242,7 +243,7 @@ func publish(ctx context.Context, p *broker.Publisher, batch []outgoing, done fu
 		items, itemAt = append(items, item), append(itemAt, i)
 	}
 	sent := func(i int, err error) { done(msgAt[i], err) }
-	if len(batch) > 0 && batch[0].RowID != 0 {
+	if safe {
 		p.SendStored(ctx, msgs, sent)
 	} else {
 		p.Send(ctx, "", msgs, sent)

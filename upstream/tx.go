@@ -3,7 +3,6 @@ package upstream
 import (
 	"cmp"
 	"context"
-	"database/sql"
 	"errors"
 	"fmt"
 	"slices"
@@ -24,7 +23,8 @@ import (
 // error.
 //
 // SendTx always writes an outbox row if the topic has no loader, the topic is stored, or the message is delayed. It
-// also does so if a resend might not reach every queue, for example with "receipts: false" or an adopted exchange.
+// also does so if a resend might not reach every queue, for example with "receipts: false" or an adopted exchange,
+// and in a transaction that the caller commits (see [backstop.Join]).
 func (t *Topic[T]) SendTx(ctx context.Context, tx *backstop.Tx, msgs ...backstop.Message[T]) error {
 	switch {
 	case t.cfg.Rapid:
@@ -36,7 +36,7 @@ func (t *Topic[T]) SendTx(ctx context.Context, tx *backstop.Tx, msgs ...backstop
 }
 
 func (t *Topic[T]) sendTx(ctx context.Context, tx *backstop.Tx, batch []outgoing) error {
-	s := &txSend{u: t.u, publisher: t.publisher, signals: t.signals, route: &t.guards}
+	s := &txSend{sender: sender{u: t.u, publisher: t.publisher, signals: t.signals, topic: t.cfg.Name}, route: &t.guards}
 	for _, o := range batch {
 		if t.cfg.Load != nil && !t.cfg.Stored && !o.Delayed() {
 			s.guarded = append(s.guarded, o)
@@ -48,20 +48,26 @@ func (t *Topic[T]) sendTx(ctx context.Context, tx *backstop.Tx, batch []outgoing
 	if t.cfg.Exchange != "" || t.guards.isUnbound() {
 		s.useOutbox()
 	}
-	if err := (*bizdb.Tx)(tx).Add(ctx, s); err != nil {
+	if err := (*bizdb.Tx)(tx).Add(ctx, t.u.outbox.OutboxTable, s); err != nil {
 		return fmt.Errorf("send %q: %w", t.cfg.Name, err)
 	}
 	return nil
 }
 
-// txSend holds the messages of one SendTx call until the transaction ends.
-type txSend struct {
+// sender publishes the committed messages of one topic.
+type sender struct {
 	u         *Upstream
+	topic     string
 	publisher *broker.Publisher
 	signals   *topicSignals
-	route     *guardRoute
-	guarded   []outgoing
-	stored    []outgoing
+}
+
+// txSend holds the messages of one SendTx call until the transaction ends.
+type txSend struct {
+	sender
+	route   *guardRoute
+	guarded []outgoing
+	stored  []outgoing
 
 	checks   *broker.Results
 	deadline time.Time
@@ -71,13 +77,19 @@ type txSend struct {
 	written int
 }
 
-// Write inserts the outbox rows now, before later statements take their locks.
-func (s *txSend) Write(ctx context.Context, tx *sql.Tx, tracking bizdb.Tracking) error {
-	if len(s.stored) == 0 {
-		return tracking.Select(ctx, tx)
+func (s *txSend) Guarded() bool { return len(s.guarded) > 0 }
+
+func (s *txSend) Store() {
+	s.stored, s.guarded, s.fellBack = slices.Concat(s.stored, s.guarded), nil, 0
+	for i := range s.stored {
+		s.stored[i].Source = wire.FromCopy
 	}
+}
+
+func (s *txSend) Unwritten() []outgoing {
+	rows := s.stored[s.written:]
 	s.written = len(s.stored)
-	return s.u.outbox.Insert(ctx, tx, s.stored, tracking)
+	return rows
 }
 
 // Arm publishes the checks of the guarded messages, unless the broker is known to be unavailable.
@@ -95,30 +107,31 @@ func (s *txSend) Arm(guard string) {
 		items[i].Guard = guard
 	}
 	s.checks, s.deadline = s.publisher.Expect(len(items)), time.Now().Add(s.u.cfg.GuardTimeout)
-	s.publisher.Frame(broker.NoWait(), wire.Head{Kind: wire.Check, Topic: s.guarded[0].Topic, Guarded: true}, items, s.checks.Done)
+	s.publisher.Frame(broker.NoWait(), wire.Head{Kind: wire.Check, Topic: s.topic, Guarded: true}, items, s.checks.Done)
 }
 
-// Prepare ensures that each message has a confirmed check or an outbox row.
-func (s *txSend) Prepare(ctx context.Context, tx *sql.Tx) error {
-	if s.checks != nil {
-		wait, cancel := context.WithDeadline(ctx, s.deadline)
-		defer cancel()
-		switch err := cmp.Or(s.checks.Wait(wait)...); {
-		case err == nil:
-			s.route.setBound()
-		case errors.Is(err, broker.ErrUnroutable):
-			s.route.setUnbound(s.u.cfg.Log, s.guarded[0].Topic)
-			s.useOutbox()
-		default:
-			s.fallBack(err)
-		}
+// Await ensures that each message has a confirmed check or gets an outbox row.
+func (s *txSend) Await(ctx context.Context) {
+	if s.checks == nil {
+		return
 	}
-	return s.u.outbox.Insert(ctx, tx, s.stored[s.written:], bizdb.Tracking{})
+	wait, cancel := context.WithDeadline(ctx, s.deadline)
+	defer cancel()
+	switch err := cmp.Or(s.checks.Wait(wait)...); {
+	case err == nil:
+		s.route.setBound()
+	case errors.Is(err, broker.ErrUnroutable):
+		s.route.setUnbound(s.u.cfg.Log, s.topic)
+		s.useOutbox()
+	default:
+		s.fallBack(err)
+	}
+	s.checks = nil
 }
 
 func (s *txSend) fallBack(why error) {
 	s.u.fallbackLog.Do(func() {
-		s.u.cfg.Log.Warn("guarded send goes through the outbox", "topic", s.guarded[0].Topic, "error", why)
+		s.u.cfg.Log.Warn("guarded send goes through the outbox", "topic", s.topic, "error", why)
 	})
 	s.useOutbox()
 }
@@ -129,37 +142,49 @@ func (s *txSend) useOutbox() {
 }
 
 // Committed publishes without waiting. If that fails, the message's check or outbox row sends it later.
-func (s *txSend) Committed() {
+func (s *txSend) Committed(recheck bool) {
 	s.u.fallbacks.Add(int64(s.fellBack))
 	s.signals.fallbacks.Add(s.fellBack)
 	s.signals.guarded.Add(len(s.guarded) + s.fellBack)
 	s.signals.stored.Add(len(s.stored) - s.fellBack)
-	ctx := broker.NoWait()
-	for _, o := range s.guarded {
-		topic, key := o.Topic, o.Key
-		done := func(err error) { s.reportFailure(topic, key, err) }
-		done(s.publisher.Publish(ctx, broker.To("", o.Message), done))
+	if recheck {
+		s.publishWithChecks(s.guarded)
+	} else {
+		ctx := broker.NoWait()
+		for _, o := range s.guarded {
+			key := o.Key
+			done := func(err error) { s.reportFailure(key, err) }
+			done(s.publisher.Publish(ctx, broker.To("", o.Message), done))
+		}
 	}
-	if len(s.stored) == 0 {
+	s.publishWithChecks(s.stored)
+}
+
+// MayCommit leaves the guarded messages to their checks, and the stored ones to their rows.
+func (s *txSend) MayCommit() { s.u.outbox.readBack.await(s.sender, s.stored) }
+
+// publishWithChecks publishes committed messages without waiting, and has their rows marked if they have any.
+func (s sender) publishWithChecks(batch []outgoing) {
+	if len(batch) == 0 {
 		return
 	}
 	if err := s.publisher.Unavailable(); err != nil {
-		for _, o := range s.stored {
-			s.reportFailure(o.Topic, o.Key, err)
+		for _, o := range batch {
+			s.reportFailure(o.Key, err)
 		}
 		return
 	}
-	publish(ctx, s.publisher, s.stored, func(i int, err error) {
-		o := &s.stored[i]
-		if err == nil {
+	publish(broker.NoWait(), s.publisher, batch, true, func(i int, err error) {
+		o := &batch[i]
+		if err == nil && o.RowID != 0 {
 			s.u.outbox.confirmed(o.RowID)
 		}
-		s.reportFailure(o.Topic, o.Key, err)
+		s.reportFailure(o.Key, err)
 	})
 }
 
 // reportFailure counts a failed publish after the COMMIT, and logs at most one a second. It ignores a nil error.
-func (s *txSend) reportFailure(topic, key string, err error) {
+func (s sender) reportFailure(key string, err error) {
 	if err == nil {
 		return
 	}
@@ -167,6 +192,6 @@ func (s *txSend) reportFailure(topic, key string, err error) {
 	s.signals.failedAfterCommit.Add(1)
 	s.u.afterCommitLog.Do(func() {
 		s.u.cfg.Log.Warn("publish failed after the commit; the message will be sent later",
-			"topic", topic, "key", key, "error", remedy(err), "total", total)
+			"topic", s.topic, "key", key, "error", remedy(err), "total", total)
 	})
 }

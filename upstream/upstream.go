@@ -34,8 +34,8 @@ type Config struct {
 	TLS *tls.Config
 	// Token is the bearer token that the resend endpoint requires. If it is empty, only loopback callers are served.
 	Token string
-	// DB is the primary server of the business database, PostgreSQL 13 or later. It must have the table that
-	// [Migrate] creates. Only [Topic.SendTx] needs DB.
+	// DB is the primary server of the business database: PostgreSQL 13, MySQL 8.0, MariaDB 10.6 or later. It must have
+	// the table that [Migrate] creates. Only [Topic.SendTx] needs DB.
 	DB *sql.DB
 
 	// SendTimeout limits how long [Topic.Send] takes, and how long any send waits for space in the buffer. The

@@ -3,67 +3,28 @@ package bizdb
 import (
 	"context"
 	"database/sql"
-	"errors"
 	"fmt"
-
-	"github.com/backstopmq/backstop/internal/lifecycle/outage"
 )
 
-// These are results of pg_xact_status. Any other result means that the transaction may have committed.
+// These are the states of a guard's transaction. Any other state means that the transaction may have committed.
 const (
 	InProgress = "in progress"
-	Aborted    = "aborted"
+	// Aborted means that nothing shows a commit. On MySQL a guard cannot show one, so a second check does.
+	Aborted = "aborted"
 )
 
-var errStandby = errors.New("the upstream's DB is a standby or read-only, so it may lack recent events; " +
-	"point DB and the loaders at the primary, and check that default_transaction_read_only is off")
-
-// GuardStatus returns the status of each transaction ID in guards. The loader must run afterwards, in a new
-// snapshot, because an older snapshot could miss a commit that GuardStatus has seen.
+// GuardStatus returns the state of each guard's transaction, and fails on a read-only server. The loader must run
+// afterwards, in a new snapshot, because an older snapshot could miss a commit that GuardStatus has seen.
 func GuardStatus(ctx context.Context, db *sql.DB, guards []string) (map[string]string, error) {
-	// Use one connection for all queries: after a failover, a pool can hold connections to both servers.
-	conn, err := db.Conn(ctx)
-	if err != nil {
-		return nil, fmt.Errorf("reach the upstream's database: %w", err)
+	d := knownDialect(db)
+	if d == nil {
+		err := inspect(ctx, db, func(_ context.Context, tx *Tx) error {
+			d = tx.dialect
+			return nil
+		})
+		if err != nil {
+			return nil, fmt.Errorf("reach the upstream's database: %w", err)
+		}
 	}
-	defer conn.Close()
-	var standby bool // or a demoted primary, which is not in recovery
-	if err := conn.QueryRowContext(ctx, `SELECT current_setting('transaction_read_only')::boolean`).Scan(&standby); err != nil {
-		return nil, fmt.Errorf("reach the upstream's database: %w", err)
-	}
-	if standby {
-		outage.Drop(conn)
-		outage.DropIdle(ctx, db)
-		return nil, errStandby
-	}
-	status := map[string]string{}
-	if err := readStatus(ctx, conn, guards, status); err != nil {
-		return nil, fmt.Errorf("read the status of the guarded sends' transactions: %w", err)
-	}
-	return status, nil
-}
-
-// readStatus adds the status of each guard to status. One ID that the server has not issued fails the whole
-// statement, so readStatus halves the list until it has isolated those IDs. Such a transaction was lost in a crash
-// before its commit, or ran on the server from whose backup this one was restored.
-func readStatus(ctx context.Context, conn *sql.Conn, guards []string, status map[string]string) error {
-	if len(guards) == 0 {
-		return nil
-	}
-	err := queryEach(ctx, conn, func(rows *sql.Rows) error {
-		var id, s string
-		err := rows.Scan(&id, &s)
-		status[id] = s
-		return err
-	}, `SELECT id, coalesce(pg_xact_status(id::xid8), 'too old') FROM json_array_elements_text($1::text::json) AS id`,
-		jsonText(guards))
-	switch half := len(guards) / 2; {
-	case outage.SQLState(err) != "22023":
-		return err
-	case half == 0:
-		status[guards[0]] = Aborted
-		return nil
-	default:
-		return errors.Join(readStatus(ctx, conn, guards[:half], status), readStatus(ctx, conn, guards[half:], status))
-	}
+	return d.guardStatus(ctx, db, guards)
 }

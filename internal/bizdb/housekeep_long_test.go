@@ -27,12 +27,12 @@ func TestBothEndsGiveUpHousekeepingOnAHalfOpenConnection(t *testing.T) {
 	patience, cancel := context.WithTimeout(t.Context(), 90*time.Second)
 	defer cancel()
 	id := rand.Int64()
-	lock := func(ctx context.Context, tx *sql.Tx) error {
-		_, err := tx.ExecContext(ctx, `SELECT pg_advisory_xact_lock($1)`, id)
+	lock := func(ctx context.Context, tx *bizdb.Tx) error {
+		_, err := tx.Exec(ctx, `SELECT pg_advisory_xact_lock($1)`, id)
 		return err
 	}
 
-	err = bizdb.Housekeep(patience, db, func(ctx context.Context, tx *sql.Tx) error {
+	err = bizdb.Housekeep(patience, db, func(ctx context.Context, tx *bizdb.Tx) error {
 		if err := lock(ctx, tx); err != nil {
 			t.Error(err)
 		}

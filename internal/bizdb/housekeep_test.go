@@ -2,7 +2,6 @@ package bizdb_test
 
 import (
 	"context"
-	"database/sql"
 	"strings"
 	"testing"
 
@@ -15,11 +14,11 @@ import (
 func TestHousekeepingPlansNoScanOfATableThatIsStillEmpty(t *testing.T) {
 	t.Parallel()
 	var plan string
-	err := bizdb.Housekeep(t.Context(), dbtest.SQL(t), func(ctx context.Context, tx *sql.Tx) error {
-		if _, err := tx.ExecContext(ctx, `CREATE TEMP TABLE young (id bigint PRIMARY KEY, body text) ON COMMIT DROP; ANALYZE young`); err != nil {
+	err := bizdb.Housekeep(t.Context(), dbtest.SQL(t), func(ctx context.Context, tx *bizdb.Tx) error {
+		if _, err := tx.Exec(ctx, `CREATE TEMP TABLE young (id bigint PRIMARY KEY, body text) ON COMMIT DROP; ANALYZE young`); err != nil {
 			return err
 		}
-		return tx.QueryRowContext(ctx, `EXPLAIN (FORMAT JSON) SELECT body FROM young WHERE id = ANY('{1, 2, 3}')`).Scan(&plan)
+		return tx.QueryRow(ctx, `EXPLAIN (FORMAT JSON) SELECT body FROM young WHERE id = ANY('{1, 2, 3}')`).Scan(&plan)
 	})
 	if err != nil || !strings.Contains(plan, "young_pkey") {
 		t.Errorf("the plan is %s, with error %v; want one that uses the index", plan, err)

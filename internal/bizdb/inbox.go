@@ -3,6 +3,8 @@ package bizdb
 import (
 	"context"
 	"database/sql"
+	"errors"
+	"sync/atomic"
 	"time"
 
 	"github.com/backstopmq/backstop/internal/wire"
@@ -16,60 +18,58 @@ type GroupInbox struct {
 	// IdleTimeout is how long a handler's transaction may run no statement. The server then ends the transaction,
 	// which unlocks the row of a consumer that is frozen or has silently lost its connection.
 	IdleTimeout time.Duration
+	// BeginNative, if set, runs a handler's transaction in place of DB.
+	BeginNative func(context.Context, func(*Tx) error) error
+
+	// recent is an age below which no message's row has been purged, with a wide margin. Only MySQL uses it.
+	recent atomic.Int64
+}
+
+// InboxOf returns the inbox that consumer.HandleTx has added to a *consumer.Consumer. Package consumer sets it, so that
+// an adapter can set [GroupInbox.BeginNative] without any public API for that.
+var InboxOf func(consumer any, topic, group string) *GroupInbox
+
+// Begin runs fn in a handler's transaction.
+func (in *GroupInbox) Begin(ctx context.Context, fn func(*Tx) error) error {
+	if in.BeginNative != nil {
+		return in.BeginNative(ctx, fn)
+	}
+	return Begin(ctx, in.DB, nil, fn)
 }
 
 // Record adds a row for m, and reports in fresh whether m had none. If another transaction is adding the same row,
 // Record waits for it. The result tooOld means that an earlier row of m may have been purged.
-func (in GroupInbox) Record(ctx context.Context, tx *Tx, m wire.Message) (fresh, tooOld bool, err error) {
-	// A row's time is never earlier than its message's SentAt, even if the sender's clock is wrong. So a message
-	// whose row was purged always counts as too old.
-	//
-	// ON CONFLICT misses a row that a purge deletes during this statement, and the statement's snapshot misses that
-	// purge's marker row. The snapshot still contains the deleted row, so also look for it there. Do that only for
-	// old messages, because under SERIALIZABLE the read makes handlers conflict. The key is a subquery so that the
-	// planner cannot choose the partial index and read all of it.
-	mayBePurged := !m.SentAt.IsZero() && time.Since(m.SentAt) > in.Retention/2
-	err = tx.Query().QueryRowContext(ctx, `
-		WITH added AS (
-			INSERT INTO backstop_inbox (topic, group_name, key, generation, handled_at)
-			SELECT $1::text, $2::text, $3::text, $4::integer, greatest(now(), $5::timestamptz)
-			WHERE NOT ($7::boolean AND EXISTS (
-				SELECT FROM backstop_inbox WHERE (topic, group_name, key, generation) = ($1, $2, (SELECT $3::text), $4)))
-			ON CONFLICT DO NOTHING RETURNING true)
-		SELECT EXISTS (SELECT FROM added), coalesce((
-			SELECT handled_at >= $5::timestamptz FROM backstop_inbox
-			WHERE (topic, group_name, key, generation) = ($1, $2, '', 0)), false),
-			set_config('idle_in_transaction_session_timeout', least($6::bigint,
-				extract(epoch FROM nullif(current_setting('idle_in_transaction_session_timeout'), '0')::interval) * 1000)::bigint::text, true),
-			`+durableCommit,
-		in.Topic, in.Group, m.Key, m.Generation, sql.NullTime{Time: m.SentAt, Valid: !m.SentAt.IsZero()},
-		in.IdleTimeout.Milliseconds(), mayBePurged).Scan(&fresh, &tooOld, new(string), new(string))
-	return fresh, tooOld, err
+//
+// A row's time is never earlier than its message's SentAt, even if the sender's clock is wrong. So a message whose row
+// was purged always counts as too old.
+func (in *GroupInbox) Record(ctx context.Context, tx *Tx, m wire.Message) (fresh, tooOld bool, err error) {
+	return tx.session.record(ctx, in, m)
+}
+
+// CommittedInPart reports whether the transaction that failed with err has still committed m's row. That happens on
+// MySQL if a statement commits implicitly.
+func (in *GroupInbox) CommittedInPart(ctx context.Context, m wire.Message, err error) bool {
+	if !errors.Is(err, errEndedEarly) {
+		return false
+	}
+	found, _ := result(context.WithoutCancel(ctx), in.DB, inspect, func(ctx context.Context, tx *Tx) (bool, error) {
+		return mysql{}.inInbox(ctx, tx, in, m)
+	})
+	return found
 }
 
 // Purge deletes old rows in small batches. Each batch also advances the time of the marker row, which has the empty
 // key, to the time of the newest deleted row.
-func (in GroupInbox) Purge(ctx context.Context) error {
-	for purged := purgeBatch; purged == purgeBatch; {
-		err := housekeepInbox(ctx, in.DB, func(ctx context.Context, tx *sql.Tx) error {
-			return tx.QueryRowContext(ctx, purgeInbox, in.Topic, in.Group, in.Retention.Microseconds(), purgeBatch).Scan(&purged)
-		})
-		if err != nil {
-			return err
-		}
-	}
-	return nil
+func (in *GroupInbox) Purge(ctx context.Context) error {
+	return inBatches(ctx, in.DB, func(ctx context.Context, tx *Tx) (bool, error) { return tx.dialect.purgeInbox(ctx, tx, in) })
 }
 
-const purgeInbox = `
-	WITH gone AS (
-		DELETE FROM backstop_inbox WHERE ctid = ANY(ARRAY(
-			SELECT ctid FROM backstop_inbox
-			WHERE topic = $1 AND group_name = $2 AND key <> '' AND handled_at < now() - $3::bigint * interval '1 microsecond'
-			ORDER BY handled_at LIMIT $4 FOR UPDATE SKIP LOCKED))
-		RETURNING handled_at
-	), marked AS (
-		INSERT INTO backstop_inbox AS i (topic, group_name, key, generation, handled_at)
-		SELECT $1, $2, '', 0, max(handled_at) FROM gone HAVING count(*) > 0
-		ON CONFLICT (topic, group_name, key, generation) DO UPDATE SET handled_at = greatest(i.handled_at, EXCLUDED.handled_at))
-	SELECT count(*) FROM gone`
+// CheckInbox checks that the inbox can be written, and reports whether its transaction began. The statement writes
+// no row, but needs the same table, privileges and writable server as [GroupInbox.Record].
+func CheckInbox(ctx context.Context, db *sql.DB) (began bool, err error) {
+	err = Housekeep(ctx, db, func(ctx context.Context, tx *Tx) error {
+		began = true
+		return tx.dialect.checkInbox(ctx, tx)
+	})
+	return began, err
+}

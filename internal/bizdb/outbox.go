@@ -36,18 +36,6 @@ func (f OutboxFilter) Check() (err error) {
 	return err
 }
 
-// outboxPage selects the matching rows after an ID, with the arguments from [OutboxFilter.pageArgs]. The "+ 0"
-// makes the server use the index on the state. With the primary key it would also read every published row.
-const outboxPage = `
-	FROM backstop_outbox
-	WHERE state IN ($1, $2) AND ($3::text = '' OR topic = $3)
-		AND ($4::text IS NULL OR key IN (SELECT json_array_elements_text($4::text::json))) AND id + 0 > $5
-	ORDER BY id + 0 LIMIT $6`
-
-func (f OutboxFilter) pageArgs(after int64) []any {
-	return []any{cmp.Or(f.State, Pending), cmp.Or(f.State, Failed), f.Topic, jsonText(f.Keys), after, pageRows}
-}
-
 // OutboxRow describes an outbox row, without its headers and body.
 type OutboxRow struct {
 	ID       int64     `json:"id"`
@@ -67,11 +55,9 @@ func ListOutbox(ctx context.Context, db *sql.DB, f OutboxFilter, after int64) ([
 	if err := f.Check(); err != nil {
 		return nil, err
 	}
-	return queryAll(ctx, db, func(rows *sql.Rows, r *OutboxRow) error {
-		err := rows.Scan(&r.ID, &r.Topic, &r.Key, &r.State, &r.Refusals, &r.SentAt, &r.DueAt, &r.Cause)
-		r.SentAt, r.DueAt = r.SentAt.UTC(), r.DueAt.UTC()
-		return err
-	}, `SELECT id, topic, key, state, refusals, sent_at, due_at, cause`+outboxPage, f.pageArgs(after)...)
+	return result(ctx, db, inspect, func(ctx context.Context, tx *Tx) ([]OutboxRow, error) {
+		return tx.dialect.list(ctx, tx, f, after)
+	})
 }
 
 // RequeueOutbox makes a topic's failed rows pending and due now, and resets their tries. If keys are given, it
@@ -83,9 +69,9 @@ func RequeueOutbox(ctx context.Context, db *sql.DB, topic string, keys []string)
 	}
 	// Paging by ID ensures that the loop ends, even if rows fail again in the meantime.
 	for last := int64(0); ; {
-		ids, err := queryAll(ctx, db, scanID, `
-			UPDATE backstop_outbox SET state = 'pending', refusals = 0, due_at = now()
-			WHERE id = ANY(ARRAY(SELECT id `+outboxPage+` FOR UPDATE)) RETURNING id`, f.pageArgs(last)...)
+		ids, err := result(ctx, db, Housekeep, func(ctx context.Context, tx *Tx) ([]int64, error) {
+			return tx.dialect.requeue(ctx, tx, f, last)
+		})
 		total += len(ids)
 		if err != nil || len(ids) < pageRows {
 			return total, err

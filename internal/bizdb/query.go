@@ -3,17 +3,52 @@ package bizdb
 import (
 	"context"
 	"database/sql"
-	"encoding/json"
 )
 
-// querier is a [sql.Tx] or a [sql.Conn].
-type querier interface {
-	QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error)
+// Row is the current row of a result.
+type Row interface{ Scan(dest ...any) error }
+
+// Querier runs Backstop's own statements.
+type Querier interface {
+	// QueryEach runs a statement, and calls scan for each row.
+	QueryEach(ctx context.Context, scan func(Row) error, query string, args ...any) error
 }
 
-// queryEach runs a query and calls scan for each row.
-func queryEach(ctx context.Context, q querier, scan func(*sql.Rows) error, query string, args ...any) error {
-	rows, err := q.QueryContext(ctx, query, args...)
+// Driver is a transaction of database/sql or of pgx.
+type Driver interface {
+	Querier
+	Commit(ctx context.Context) error
+	Rollback(ctx context.Context) error
+}
+
+// SQLTx is a [sql.Tx], or a type that wraps one.
+type SQLTx interface {
+	ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error)
+	QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error)
+	QueryRowContext(ctx context.Context, query string, args ...any) *sql.Row
+	PrepareContext(ctx context.Context, query string) (*sql.Stmt, error)
+	StmtContext(ctx context.Context, stmt *sql.Stmt) *sql.Stmt
+	Commit() error
+	Rollback() error
+}
+
+type sqlDriver struct {
+	sqlQuerier
+	tx SQLTx
+}
+
+func (d sqlDriver) Commit(context.Context) error   { return d.tx.Commit() }
+func (d sqlDriver) Rollback(context.Context) error { return d.tx.Rollback() }
+
+// sqlQuerier is a transaction or a connection of database/sql.
+type sqlQuerier struct {
+	sql interface {
+		QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error)
+	}
+}
+
+func (q sqlQuerier) QueryEach(ctx context.Context, scan func(Row) error, query string, args ...any) error {
+	rows, err := q.sql.QueryContext(ctx, query, args...)
 	if err != nil {
 		return err
 	}
@@ -26,23 +61,18 @@ func queryEach(ctx context.Context, q querier, scan func(*sql.Rows) error, query
 	return rows.Err()
 }
 
-// queryAll runs a query in its own [Housekeep] transaction. It returns the rows only if the transaction commits.
-func queryAll[T any](ctx context.Context, db *sql.DB, scan func(*sql.Rows, *T) error, query string, args ...any) ([]T, error) {
-	var all []T
-	err := Housekeep(ctx, db, func(ctx context.Context, tx *sql.Tx) error {
-		return queryEach(ctx, tx, func(rows *sql.Rows) error {
-			all = append(all, *new(T))
-			return scan(rows, &all[len(all)-1])
-		}, query, args...)
-	})
-	if err != nil {
-		return nil, err
-	}
-	return all, nil
+// queryRow runs a statement that returns at most one row. Without a row, it leaves dest unchanged.
+func queryRow(ctx context.Context, q Querier, dest []any, query string, args ...any) error {
+	return q.QueryEach(ctx, func(row Row) error { return row.Scan(dest...) }, query, args...)
 }
 
-// jsonText returns v as a JSON argument, or NULL if v is empty.
-func jsonText[T []int64 | []string | map[string]string](v T) sql.NullString {
-	text, _ := json.Marshal(v) // strings and numbers cannot fail
-	return sql.NullString{String: string(text), Valid: len(v) > 0}
+func queryAll[T any](ctx context.Context, q Querier, scan func(Row, *T) error, query string, args ...any) ([]T, error) {
+	var all []T
+	err := q.QueryEach(ctx, func(row Row) error {
+		all = append(all, *new(T))
+		return scan(row, &all[len(all)-1])
+	}, query, args...)
+	return all, err
 }
+
+func scanID(row Row, id *int64) error { return row.Scan(id) }

@@ -2,7 +2,6 @@ package bizdb_test
 
 import (
 	"bytes"
-	"context"
 	"database/sql"
 	"log/slog"
 	"slices"
@@ -37,25 +36,12 @@ func openWith(t *testing.T, driver, parameters string, settings ...string) *sql.
 	return db
 }
 
-// storedSend writes outbox rows and publishes nothing.
-type storedSend struct {
-	table bizdb.OutboxTable
-	batch []bizdb.Outgoing
-}
-
-func (s storedSend) Write(ctx context.Context, tx *sql.Tx, tracking bizdb.Tracking) error {
-	return s.table.Insert(ctx, tx, s.batch, tracking)
-}
-func (storedSend) Arm(string)                             {}
-func (storedSend) Prepare(context.Context, *sql.Tx) error { return nil }
-func (storedSend) Committed()                             {}
-
 // commitLevel runs fn in a transaction, and returns the synchronous_commit of that transaction.
 func commitLevel(t *testing.T, db *sql.DB, fn func(*bizdb.Tx) error) (level string) {
 	t.Helper()
-	noError(t, bizdb.Begin(t.Context(), db, func(tx *bizdb.Tx) error {
+	noError(t, bizdb.Begin(t.Context(), db, nil, func(tx *bizdb.Tx) error {
 		noError(t, fn(tx))
-		return tx.Query().QueryRow(`SHOW synchronous_commit`).Scan(&level)
+		return tx.QueryRow(t.Context(), `SHOW synchronous_commit`).Scan(&level)
 	}))
 	return level
 }
@@ -76,8 +62,8 @@ func TestOutboxAndInboxWorkWithAnySettingsAndLeaveThemAlone(t *testing.T) {
 				Content: wire.Content{Body: []byte("a\\b\x00\xff"), Headers: map[string]string{"note": `é\"`}},
 			}}
 			const rows = 11 // a number that one digit cannot hold
-			send := storedSend{outbox, slices.Repeat([]bizdb.Outgoing{sent}, rows)}
-			if level := commitLevel(t, db, func(tx *bizdb.Tx) error { return tx.Add(ctx, send) }); level != "on" {
+			send := &send{rows: slices.Repeat([]bizdb.Outgoing{sent}, rows)}
+			if level := commitLevel(t, db, func(tx *bizdb.Tx) error { return tx.Add(ctx, outbox, send) }); level != "on" {
 				t.Errorf("a send commits with synchronous_commit = %s", level)
 			}
 
@@ -126,8 +112,8 @@ func TestASendKeepsADurableCommitLevel(t *testing.T) {
 	t.Parallel()
 	db := openWith(t, "pg", "", `synchronous_commit = remote_apply`)
 	sent := wire.Message{Source: wire.FromCopy, SentAt: time.Now()}
-	send := storedSend{bizdb.OutboxTable{DB: db}, []bizdb.Outgoing{{Message: sent}}}
-	if level := commitLevel(t, db, func(tx *bizdb.Tx) error { return tx.Add(t.Context(), send) }); level != "remote_apply" {
+	send := &send{rows: []bizdb.Outgoing{{Message: sent}}}
+	if level := commitLevel(t, db, func(tx *bizdb.Tx) error { return tx.Add(t.Context(), bizdb.OutboxTable{DB: db}, send) }); level != "remote_apply" {
 		t.Errorf("the level is %s", level)
 	}
 }

@@ -6,39 +6,38 @@ import (
 	_ "embed"
 	"fmt"
 	"log/slog"
-	"time"
 
 	"github.com/backstopmq/backstop/internal/lifecycle"
 )
 
 var (
-	//go:embed outbox.sql
-	outbox string
-	//go:embed inbox.sql
-	inbox string
+	//go:embed postgres_outbox.sql
+	postgresOutbox string
+	//go:embed postgres_inbox.sql
+	postgresInbox string
+	//go:embed mysql_outbox.sql
+	mysqlOutbox string
+	//go:embed mysql_inbox.sql
+	mysqlInbox string
 
 	// Outbox is for senders.
-	Outbox = Table{Name: "backstop_outbox", SQL: outbox, migrate: "upstream.Migrate"}
+	Outbox = Table{Name: "backstop_outbox", PostgreSQL: postgresOutbox, MySQL: mysqlOutbox, migrate: "upstream.Migrate"}
 	// Inbox is for consumers.
-	Inbox = Table{Name: "backstop_inbox", SQL: inbox, migrate: "consumer.Migrate"}
+	Inbox = Table{Name: "backstop_inbox", PostgreSQL: postgresInbox, MySQL: mysqlInbox, migrate: "consumer.Migrate"}
 )
 
-// existsTimeout stops the check for a table from hanging on a half-open connection.
-const existsTimeout = 15 * time.Second
-
-// Table is a table with the SQL that creates it.
+// Table is a table, with the SQL that creates it in each dialect.
 type Table struct {
-	Name, SQL string
-	migrate   string
+	Name, PostgreSQL, MySQL string
+	migrate                 string
 }
 
 // Create creates the table if it does not exist. Many processes may call it at the same time.
 func (t Table) Create(ctx context.Context, db *sql.DB) error {
 	// Check first, because CREATE INDEX locks a busy table even if the index already exists.
-	exists, err := t.exists(ctx, db)
+	exists, err := t.Exists(ctx, db)
 	if err == nil && !exists {
-		// Statements sent together run as one transaction.
-		_, err = db.ExecContext(ctx, `SELECT pg_advisory_xact_lock(hashtext('`+t.Name+`'));`+t.SQL)
+		err = knownDialect(db).createTable(ctx, db, t)
 	}
 	if err != nil {
 		return fmt.Errorf("create table %s: %w", t.Name, err)
@@ -46,33 +45,36 @@ func (t Table) Create(ctx context.Context, db *sql.DB) error {
 	return nil
 }
 
-// Require waits until the database is available, and fails if the table is missing or if the connections would
-// alter text. It returns nil if ctx ends.
-func (t Table) Require(ctx context.Context, db *sql.DB, log *slog.Logger) error {
-	var (
-		exists bool
-		text   encodings
-	)
-	loop := lifecycle.NewLoop("look for table "+t.Name, log)
-	_ = loop.Retry(ctx, func(ctx context.Context) (err error) { // fails only when ctx ends
-		ctx, cancel := context.WithTimeout(ctx, existsTimeout)
-		defer cancel()
-		if exists, err = t.exists(ctx, db); err != nil {
-			return err
-		}
-		text, err = readEncodings(ctx, db)
-		return err
+// Exists reports whether db has the table.
+func (t Table) Exists(ctx context.Context, db *sql.DB) (bool, error) {
+	return result(ctx, db, inspect, func(ctx context.Context, tx *Tx) (bool, error) {
+		return tx.dialect.tableExists(ctx, tx, t)
 	})
-	switch {
-	case ctx.Err() != nil:
-		return nil
-	case !exists:
-		return fmt.Errorf("table %s is missing: call %s, or apply the SQL that \"backstop schema\" prints", t.Name, t.migrate)
-	}
-	return text.check(log)
 }
 
-func (t Table) exists(ctx context.Context, db *sql.DB) (exists bool, err error) {
-	err = db.QueryRowContext(ctx, `SELECT to_regclass($1) IS NOT NULL`, t.Name).Scan(&exists)
-	return exists, err
+// Require waits until the database is available. It fails if the database is not supported, the table is missing, or
+// a setting would break it. It returns nil if ctx ends.
+func (t Table) Require(ctx context.Context, db *sql.DB, log *slog.Logger) (refusal error) {
+	check := func(ctx context.Context, tx *Tx) error {
+		switch exists, err := tx.dialect.tableExists(ctx, tx, t); {
+		case err != nil:
+			return err
+		case exists:
+			return tx.dialect.checkServer(ctx, tx, t, log)
+		}
+		command := "backstop schema"
+		if tx.dialect == (mysql{}) {
+			command += " --dialect mysql"
+		}
+		return unusable("table %s is missing: call %s, or apply the SQL that %q prints", t.Name, t.migrate, command)
+	}
+	loop := lifecycle.NewLoop("look for table "+t.Name, log)
+	_ = loop.Retry(ctx, func(ctx context.Context) error { // fails only when ctx ends
+		err := inspect(ctx, db, check)
+		if isUnusable(err) {
+			refusal, err = err, nil
+		}
+		return err
+	})
+	return refusal
 }

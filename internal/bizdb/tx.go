@@ -1,6 +1,3 @@
-// Package bizdb holds the SQL that the libraries run in a user's own database, the business database: transactions,
-// the outbox and the inbox. It must work with any database/sql driver for PostgreSQL, so every argument is a scalar
-// and a list is passed as JSON.
 package bizdb
 
 import (
@@ -8,254 +5,170 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
-	"slices"
-	"strconv"
-	"time"
 
 	"github.com/backstopmq/backstop/internal/lifecycle/outage"
+	"github.com/backstopmq/backstop/internal/wire"
 )
 
 // Send is a batch of messages that is published after its transaction commits.
 type Send interface {
-	// Write runs a statement that returns tracking.Columns, and scans them into tracking.Dest.
-	Write(ctx context.Context, tx *sql.Tx, tracking Tracking) error
-	// Arm starts the work that must finish before the COMMIT. It is called once, with the transaction ID, and must
-	// not block.
+	// Guarded reports whether any message relies on its check, and not on an outbox row.
+	Guarded() bool
+	// Store makes every message a stored one. It is called before the methods below.
+	Store()
+	// Unwritten returns the messages that need an outbox row and were not returned before. The caller writes the
+	// rows, and sets each RowID.
+	Unwritten() []Outgoing
+	// Arm publishes the checks of the guarded messages. It is called at most once, and must not block.
 	Arm(guard string)
-	// Prepare ensures that the messages survive a crash after the COMMIT.
-	Prepare(ctx context.Context, tx *sql.Tx) error
-	// Committed publishes the messages, and does not wait for the broker.
-	Committed()
-}
-
-// Tracking holds extra SQL columns that record a send in its transaction and return the transaction ID. A send adds
-// them to the statement that it runs anyway, which saves a round trip.
-type Tracking struct {
-	Columns string
-	Dest    []any
-}
-
-// Select runs the columns as a statement of their own, for a send that writes nothing else.
-func (t Tracking) Select(ctx context.Context, tx *sql.Tx) error {
-	return tx.QueryRowContext(ctx, `SELECT `+t.Columns).Scan(t.Dest...)
+	// Await waits until the broker has confirmed the checks. If that fails, the messages become unwritten.
+	Await(ctx context.Context)
+	// Committed publishes the messages, and does not wait for the broker. If recheck is true, the guard will not show
+	// that the transaction committed, so a second check must say so.
+	Committed(recheck bool)
+	// MayCommit replaces Committed if only the database knows whether the send is part of a committed transaction.
+	MayCommit()
 }
 
 // Tx is a transaction with the sends that were made in it.
-//
-// If bun, GORM or the caller rolls back a savepoint, Tx is not notified that a send was undone. So each send writes
-// its number into a transaction-local setting, which needs no WAL and is rolled back with the savepoint. Each send
-// also remembers the number that it replaced. Following these numbers gives the sends that are still valid.
 type Tx struct {
-	sql   *sql.Tx
-	guard string
-	sends []entry
-	depth int
+	driver Driver
+	sql    SQLTx     // nil for a transaction of pgx
+	conn   *sql.Conn // nil unless Backstop began the transaction on a sql.DB
+	// undo holds the statements that restore conn after the transaction.
+	undo []string
 
-	// known is true if no statement has failed and last is the newest valid send. That saves a query before the
-	// COMMIT.
-	known bool
-	last  int
-	// shared is true if the user can run statements that bypass this Tx.
-	shared     bool
+	// If the caller began the transaction, dialect and session are nil until they are needed. Finding the dialect
+	// takes a query, after which PostgreSQL refuses SET TRANSACTION.
+	dialect dialect
+	session session
+
+	joined bool // the caller commits
+	shared bool // the user can run statements that bypass this Tx
+	depth  int  // of Nested
+
+	// failure is set if the transaction must not continue. MySQL would let it, without the writes that it has undone.
+	failure error
+	// rows is the result of the user's last query, whose error may arrive with a row.
+	rows *sql.Rows
+
 	rolledBack bool // the user has called Rollback
+	ended      bool // the server has confirmed the COMMIT or the ROLLBACK
 }
 
-type entry struct {
-	Send
-	previous int
-	armed    bool
+// session is the part of a transaction that differs between dialects. Its main job is to know which sends are still
+// valid, since bun, GORM or the caller can roll back a savepoint without notifying Backstop.
+type session interface {
+	// before is called before each of the user's statements, and returns the statement to run.
+	before(ctx context.Context, query string, how call) (string, error)
+	// statementFailed is called if one of the user's statements has failed.
+	statementFailed()
+	add(ctx context.Context, outbox OutboxTable, s Send) error
+	record(ctx context.Context, in *GroupInbox, m wire.Message) (fresh, tooOld bool, err error)
+	// prepare ensures that the valid sends survive a crash. It returns the function to call after the COMMIT.
+	prepare(ctx context.Context) (committed func(), err error)
+	// explain adds to the error with which the user's function has failed.
+	explain(ctx context.Context, err error) error
 }
 
-// inFailedTransaction is the SQLSTATE of every statement that follows a failed one.
-const inFailedTransaction = "25P02"
+func (tx *Tx) speak(d dialect) { tx.dialect, tx.session = d, d.newSession(tx) }
 
-const housekeepTimeout = 15 * time.Second
-
-// The setting backstop.send holds the newest send's number, a space, and the previous send's number.
-const lastSend = `split_part(coalesce(nullif(current_setting('backstop.send', true), ''), '0'), ' ', 1)`
-
-// Begin begins a transaction on db and runs fn in it.
-func Begin(ctx context.Context, db *sql.DB, fn func(*Tx) error) error {
-	return with(ctx, db, sql.LevelDefault, func(tx *sql.Tx) error { return (&Tx{sql: tx, known: true}).run(ctx, fn) })
-}
-
-// Housekeep runs Backstop's own statements in a transaction on a user's database. The transaction is always READ
-// COMMITTED, because at a stricter level replicas would cause serialization failures for each other and for the
-// user's transactions. If a statement fails, fn must return that error.
-//
-// Both the client and the server have a timeout, because neither notices a half-open connection. Without them the
-// client would wait forever, and the server would keep the locks.
-func Housekeep(ctx context.Context, db *sql.DB, fn func(context.Context, *sql.Tx) error) error {
-	ctx, cancel := context.WithTimeout(ctx, housekeepTimeout)
-	defer cancel()
-	return with(ctx, db, sql.LevelReadCommitted, func(tx *sql.Tx) error {
-		defer tx.Rollback()
-		if _, err := tx.ExecContext(ctx, housekeepSettings); err != nil {
+// findDialect sets the dialect to known or, if that is nil, asks the server.
+func (tx *Tx) findDialect(ctx context.Context, known dialect) (err error) {
+	if tx.dialect != nil {
+		return nil
+	}
+	if known == nil {
+		if known, err = detect(ctx, tx.driver); err != nil {
 			return err
 		}
-		if err := fn(ctx, tx); err != nil {
-			return err
-		}
-		return tx.Commit()
-	})
-}
-
-// with begins a transaction and passes it to run, which must commit it or roll it back.
-func with(ctx context.Context, db *sql.DB, level sql.IsolationLevel, run func(*sql.Tx) error) error {
-	conn, tx, err := begin(ctx, db, level)
-	if err != nil {
-		return fmt.Errorf("begin a transaction: %w", err)
 	}
-	defer conn.Close()
-	err = run(tx)
-	if outage.ReadOnly(err) { // a failover left this connection on the old primary
-		outage.Drop(conn)
-		outage.DropIdle(ctx, db)
-	}
-	return err
-}
-
-// begin begins a transaction, and skips pooled connections that a server restart has broken.
-func begin(ctx context.Context, db *sql.DB, level sql.IsolationLevel) (*sql.Conn, *sql.Tx, error) {
-	for stale := db.Stats().Idle; ; stale-- {
-		conn, err := db.Conn(ctx)
-		if err != nil {
-			return nil, nil, err
-		}
-		tx, err := conn.BeginTx(ctx, &sql.TxOptions{Isolation: level})
-		if err == nil {
-			return conn, tx, nil
-		}
-		outage.Drop(conn)
-		if stale <= 0 {
-			return nil, nil, err
-		}
-	}
-}
-
-// Run runs fn in tx, commits, and publishes the sends.
-func Run(ctx context.Context, tx *sql.Tx, fn func(*Tx) error) error {
-	return (&Tx{sql: tx, shared: true}).run(ctx, fn)
+	tx.speak(known)
+	return nil
 }
 
 func (tx *Tx) run(ctx context.Context, fn func(*Tx) error) error {
-	defer tx.sql.Rollback()
+	defer tx.rollback(ctx)
 	if err := fn(tx); err != nil {
+		if tx.session != nil {
+			err = tx.session.explain(ctx, err)
+		}
 		return err
 	}
 	if tx.rolledBack {
 		return errors.New("not committed, because Rollback was called on the transaction; return an error instead")
 	}
-	sends, err := tx.prepare(ctx)
-	if err != nil {
-		return err
-	}
-	if err := tx.sql.Commit(); err != nil {
-		return fmt.Errorf("commit: %w", err)
-	}
-	for _, s := range sends {
-		s.Committed()
-	}
-	return nil
-}
-
-// lastSend returns the number of the newest valid send. Unless that is known, it queries the server, even if there
-// was no send: pgdriver reports the COMMIT of a failed transaction as a success, and this query detects the
-// failure.
-func (tx *Tx) lastSend(ctx context.Context) (last int, err error) {
-	if tx.known && !tx.shared && ctx.Err() == nil {
-		return tx.last, nil
-	}
-	err = tx.sql.QueryRowContext(ctx, `SELECT `+lastSend+`::integer`).Scan(&last)
+	committed, err := tx.prepare(ctx)
 	if outage.SQLState(err) == inFailedTransaction {
-		return 0, fmt.Errorf("not committed, because a statement failed and its error was ignored; "+
+		return fmt.Errorf("not committed, because a statement failed and its error was ignored; "+
 			"return that error, or run the statement in Tx.Nested: %w", err)
 	} else if err != nil {
-		return 0, fmt.Errorf("not committed: %w", err)
+		return fmt.Errorf("not committed: %w", err)
 	}
-	return last, nil
+	if err := tx.commit(ctx); err != nil {
+		return fmt.Errorf("commit: %w", err)
+	}
+	committed()
+	return nil
 }
 
-func (tx *Tx) prepare(ctx context.Context) ([]entry, error) {
-	last, err := tx.lastSend(ctx)
-	if err != nil {
+func (tx *Tx) prepare(ctx context.Context) (committed func(), err error) {
+	if err := tx.failed(); err != nil {
 		return nil, err
 	}
-	var sends []entry
-	for limit := len(tx.sends); last > 0 && last <= limit; last = tx.sends[last-1].previous {
-		sends, limit = append(sends, tx.sends[last-1]), last-1
+	if err := tx.findDialect(ctx, nil); err != nil {
+		return nil, err
 	}
-	slices.Reverse(sends)
-	for _, s := range sends {
-		if !s.armed {
-			s.Arm(tx.guard)
-		}
-	}
-	for _, s := range sends {
-		if err := s.Prepare(ctx, tx.sql); err != nil {
-			return nil, fmt.Errorf("not committed: %w", err)
-		}
-	}
-	return sends, nil
+	return tx.session.prepare(ctx)
 }
 
-// Add makes s part of the transaction. It arms s immediately, so that the broker can confirm while the transaction
-// continues. Inside [Tx.Nested], s is armed only before the COMMIT, so that an undone send publishes no check.
-func (tx *Tx) Add(ctx context.Context, s Send) error {
-	e := entry{Send: s, armed: tx.depth == 0}
-	// The number is part of the SQL text, so drivers do not have to prepare the statement. The subquery runs once,
-	// however many rows the statement has.
-	number := strconv.Itoa(len(tx.sends) + 1)
-	err := s.Write(ctx, tx.sql, Tracking{
-		Columns: `(SELECT split_part(set_config('backstop.send', '` + number + ` ' || ` + lastSend + `, true), ' ', 2)::integer),
-			pg_current_xact_id()::text, ` + durableCommit,
-		Dest: []any{&e.previous, &tx.guard, new(string)},
-	})
-	tx.known = err == nil
-	if outage.SQLState(err) == "42883" {
-		return fmt.Errorf("a send in a transaction needs PostgreSQL 13 or later: %w", err)
-	} else if err != nil {
+func (tx *Tx) commit(ctx context.Context) error {
+	err := tx.driver.Commit(ctx)
+	tx.ended = err == nil
+	return err
+}
+
+func (tx *Tx) rollback(ctx context.Context) {
+	if !tx.ended {
+		tx.ended = tx.driver.Rollback(ctx) == nil
+	}
+}
+
+// Rollback ends the transaction at the user's request.
+func (tx *Tx) Rollback(ctx context.Context) error {
+	if tx.driver == nil {
+		return tx.failure
+	}
+	err := tx.driver.Rollback(ctx)
+	tx.rolledBack, tx.ended = true, tx.ended || err == nil
+	return err
+}
+
+// Driver returns the transaction that tx was made from.
+func (tx *Tx) Driver() Driver { return tx.driver }
+
+// Add makes s part of the transaction, which must be on the outbox's database.
+func (tx *Tx) Add(ctx context.Context, outbox OutboxTable, s Send) error {
+	if err := tx.failed(); err != nil {
 		return err
 	}
-	tx.sends = append(tx.sends, e)
-	tx.last = len(tx.sends)
-	if e.armed {
-		s.Arm(tx.guard)
+	if err := tx.findDialect(ctx, knownDialect(outbox.DB)); err != nil {
+		return err
+	}
+	if tx.joined {
+		s.Store() // a guard needs work just before the COMMIT
+	}
+	if err := tx.session.add(ctx, outbox, s); err != nil {
+		return err
+	}
+	if tx.joined {
+		s.MayCommit()
 	}
 	return nil
 }
 
-// Nested runs fn in a savepoint, and rolls back to it if fn or any statement in it fails.
-func (tx *Tx) Nested(ctx context.Context, fn func() error) (err error) {
-	tx.known = false
-	tx.depth++
-	defer func() { tx.depth-- }()
-	savepoint := "SAVEPOINT backstop_" + strconv.Itoa(tx.depth)
-	if _, err := tx.sql.ExecContext(ctx, savepoint); err != nil {
-		return fmt.Errorf("begin a savepoint: %w", err)
-	}
-	released := false
-	defer func() { // also when fn panics, since the caller may recover and commit
-		if !released {
-			tx.known = false
-			ctx := context.WithoutCancel(ctx)
-			_, undo := tx.sql.ExecContext(ctx, "ROLLBACK TO "+savepoint)
-			if undo == nil {
-				_, undo = tx.sql.ExecContext(ctx, "RELEASE "+savepoint)
-			}
-			if undo != nil {
-				err = errors.Join(err, fmt.Errorf("roll back a savepoint: %w", undo))
-			}
-		}
-	}()
-	if err := fn(); err != nil {
-		return err
-	}
-	if _, err := tx.sql.ExecContext(ctx, "RELEASE "+savepoint); outage.SQLState(err) == inFailedTransaction {
-		return fmt.Errorf("a statement in Tx.Nested failed and its error was ignored; return that error: %w", err)
-	} else if err != nil {
-		return fmt.Errorf("release a savepoint: %w", err)
-	}
-	released = true
-	return nil
+// exec runs one of Backstop's own statements.
+func (tx *Tx) exec(ctx context.Context, query string, args ...any) error {
+	_, err := tx.sql.ExecContext(ctx, query, args...)
+	return err
 }

@@ -5,66 +5,88 @@ import (
 	"database/sql"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"testing"
 
 	"github.com/backstopmq/backstop/internal/bizdb"
 	"github.com/backstopmq/backstop/internal/testkit/dbtest"
 )
 
-// send adds its number to published when its transaction has committed.
+// send has rows for the outbox, and records what it was told after the COMMIT.
 type send struct {
-	number    int
-	published *[]int
+	rows                 []bizdb.Outgoing
+	written              bool
+	committed, mayCommit bool
 }
 
-func (send) Write(ctx context.Context, tx *sql.Tx, tracking bizdb.Tracking) error {
-	return tx.QueryRowContext(ctx, `SELECT `+tracking.Columns+` FROM generate_series(1, 3) n ORDER BY n DESC`).Scan(tracking.Dest...)
+func (s *send) Unwritten() []bizdb.Outgoing {
+	if s.written {
+		return nil
+	}
+	s.written = true
+	return s.rows
 }
-func (send) Arm(string)                             {}
-func (send) Prepare(context.Context, *sql.Tx) error { return nil }
-func (s send) Committed()                           { *s.published = append(*s.published, s.number) }
+func (*send) Guarded() bool         { return false }
+func (*send) Store()                {}
+func (*send) Arm(string)            {}
+func (*send) Await(context.Context) {}
+func (s *send) Committed(bool)      { s.committed = true }
+func (s *send) MayCommit()          { s.mayCommit = true }
 
 // Each send also inserts a row, so the table shows which sends were committed.
 func TestExactlyTheSendsThatCommitArePublishedWhateverRunsBetweenThem(t *testing.T) {
 	t.Parallel()
-	ctx, db, schema := t.Context(), dbtest.SQL(t), dbtest.Schema(t)
-	table := schema + ".sent"
-	if _, err := db.ExecContext(ctx, fmt.Sprintf(`CREATE SCHEMA %s; CREATE TABLE %s (round int, number int)`, schema, table)); err != nil {
-		t.Fatal(err)
+	const nothing = `DELETE FROM sent WHERE false`
+	statements := []string{
+		nothing, nothing, `SAVEPOINT s`, `SAVEPOINT s`, `ROLLBACK TO s`, nothing + `; ROLLBACK TO s`, `INSERT INTO sent VALUES (NULL, 0)`,
+		`SAVEPOINT u`, `/* a comment */ RELEASE SAVEPOINT u;`, `ROLLBACK TO SAVEPOINT u`,
 	}
-	nothing, failing := `DELETE FROM `+table+` WHERE false`, `INSERT INTO `+table+` VALUES (1/0)`
-	statements := []string{nothing, nothing, `SAVEPOINT s`, `SAVEPOINT s`, `ROLLBACK TO s`, nothing + `; ROLLBACK TO s`, failing}
-	random := rand.New(rand.NewPCG(1, 2))
-	for round := range 150 {
-		var published []int
-		err := bizdb.Begin(ctx, db, func(tx *bizdb.Tx) error {
-			_, _ = tx.Exec(ctx, `SAVEPOINT s`)
-			var shared *sql.Tx
-			if round%4 == 0 {
-				shared = tx.Share()
-			}
-			for number := range 1 + random.IntN(6) {
-				statement := statements[random.IntN(len(statements))]
-				switch way := random.IntN(6); {
-				case way < 3:
-					_, _ = tx.Exec(ctx, `INSERT INTO `+table+` VALUES ($1, $2)`, round, number)
-					_ = tx.Add(ctx, send{number, &published})
-				case way == 3:
-					_ = tx.Query().QueryRowContext(ctx, statement).Scan()
-				case shared != nil:
-					_, _ = shared.ExecContext(ctx, statement)
-				default:
-					_, _ = tx.Exec(ctx, statement)
+	mysql, _ := dbtest.MySQL(t, "multiStatements=true")
+	noError(t, bizdb.Outbox.Create(t.Context(), mysql))
+	for name, db := range map[string]*sql.DB{"postgres": openWith(t, "pg", ""), "mysql": mysql} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			ctx, random := t.Context(), rand.New(rand.NewPCG(1, 2))
+			_, err := db.ExecContext(ctx, `CREATE TABLE sent (round int NOT NULL, number int)`)
+			noError(t, err)
+			total := 0
+			for round := range 150 {
+				sends := map[int]*send{}
+				err := bizdb.Begin(ctx, db, nil, func(tx *bizdb.Tx) error {
+					_, _ = tx.Exec(ctx, `SAVEPOINT s`)
+					for number := range 1 + random.IntN(8) {
+						switch way, statement := random.IntN(6), statements[random.IntN(len(statements))]; way {
+						case 0:
+							_ = tx.QueryRow(ctx, statement).Scan()
+						case 1:
+							if stmt, err := tx.Prepare(ctx, statement); err == nil {
+								_, _ = stmt.ExecContext(ctx)
+							}
+						case 2:
+							_, _ = tx.Exec(ctx, statement)
+						default:
+							_, _ = tx.Exec(ctx, fmt.Sprintf(`INSERT INTO sent VALUES (%d, %d)`, round, number))
+							sends[number] = &send{rows: slices.Repeat([]bizdb.Outgoing{outgoing("key", 1)}, random.IntN(3))}
+							_ = tx.Add(ctx, bizdb.OutboxTable{DB: db}, sends[number])
+						}
+					}
+					return nil
+				})
+				for number, s := range sends {
+					var stored bool
+					noError(t, db.QueryRowContext(ctx,
+						fmt.Sprintf(`SELECT count(*) > 0 FROM sent WHERE round = %d AND number = %d`, round, number)).Scan(&stored))
+					if s.committed != stored {
+						t.Errorf("round %d, send %d: published %t, committed %t; the error: %v", round, number, s.committed, stored, err)
+					}
+					if stored {
+						total++
+					}
 				}
 			}
-			return nil
+			if total < 50 {
+				t.Errorf("only %d sends were committed", total)
+			}
 		})
-		var numbers string
-		if err := db.QueryRowContext(ctx, `SELECT coalesce(string_agg(number::text, ' ' ORDER BY number), '') FROM `+table+` WHERE round = $1`, round).Scan(&numbers); err != nil {
-			t.Fatal(err)
-		}
-		if got := fmt.Sprint(published); got != "["+numbers+"]" {
-			t.Errorf("round %d published %s and committed [%s]; its error: %v", round, got, numbers, err)
-		}
 	}
 }

@@ -2,7 +2,6 @@ package cli
 
 import (
 	"context"
-	"database/sql"
 	"errors"
 	"fmt"
 	"strconv"
@@ -11,11 +10,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/backstopmq/backstop/internal/bizdb"
-	"github.com/backstopmq/backstop/internal/msgdb/pgurl"
-	"github.com/backstopmq/backstop/internal/msgdb/pool"
 )
-
-const envBusinessDatabaseURL = "BACKSTOP_BUSINESS_DATABASE_URL"
 
 func outboxCommand() command {
 	database := func() cli.Flag {
@@ -28,7 +23,7 @@ func outboxCommand() command {
 		name:    "outbox",
 		summary: "inspect the messages that a service has committed but not yet published",
 		about: "The outbox is a table in the sending service's own database, not in the message DB.\n" +
-			"Set " + envBusinessDatabaseURL + " to the URL of that database.",
+			"Set " + envBusinessDatabaseURL + " to the URL of that database, or to its MySQL DSN.",
 		example: "backstop outbox list --state failed\nbackstop outbox requeue --topic orders.paid",
 		subcommands: []command{{
 			name:    "list",
@@ -132,56 +127,4 @@ func (c *call) outboxFilter() (bizdb.OutboxFilter, error) {
 		return f, usagef("%w", err)
 	}
 	return f, nil
-}
-
-// openOutbox connects to the business database, and checks that it has the outbox table.
-func (c *call) openOutbox(ctx context.Context) (*sql.DB, error) {
-	address, source := c.Getenv(envBusinessDatabaseURL), envBusinessDatabaseURL
-	if given := strings.TrimSpace(c.flags.String("database")); given != "" {
-		if pgurl.HasPassword(given) {
-			return nil, usagef("--database contains a password, which is visible in the process list; put the URL in %s", source)
-		}
-		address, source = given, "--database"
-	}
-	if address == "" {
-		return nil, fmt.Errorf("%s is not set; set it or --database to the URL of the sending service's own database, "+
-			"such as postgres://USER:PASSWORD@127.0.0.1:5432/DATABASE?sslmode=disable", source)
-	}
-	db, err := pool.OpenSQL(address)
-	if err != nil {
-		return nil, fmt.Errorf("check %s: %w", source, err)
-	}
-	if err := c.findOutbox(ctx, db); err != nil {
-		return nil, errors.Join(fmt.Errorf("check %s: %w", source, err), db.Close())
-	}
-	return db, nil
-}
-
-// findOutbox explains a missing table. One database may hold both the outbox and the message DB, so the message DB's
-// tables matter only if the outbox is missing.
-func (c *call) findOutbox(ctx context.Context, db *sql.DB) error {
-	var (
-		found, messageDB bool
-		otherSchema      string
-	)
-	err := db.QueryRowContext(ctx, `
-		SELECT to_regclass($1) IS NOT NULL,
-			EXISTS (SELECT FROM pg_tables WHERE schemaname = $2 AND tablename = 'case_events'),
-			coalesce((SELECT min(schemaname::text) FROM pg_tables WHERE tablename = $1), '')`,
-		bizdb.Outbox.Name, c.databaseSchema()).Scan(&found, &messageDB, &otherSchema)
-	if err != nil || found {
-		return err
-	}
-	problem := "this database has no table " + bizdb.Outbox.Name
-	remedy := "use the URL of the sending service's own database"
-	if messageDB {
-		problem = "this is the message DB, and it has no table " + bizdb.Outbox.Name
-	} else {
-		remedy += `, or create the table with the SQL that "backstop schema" prints`
-	}
-	if otherSchema != "" {
-		problem += " on its search path"
-		remedy += fmt.Sprintf("; for the table in schema %q, add that schema to the URL as search_path", otherSchema)
-	}
-	return fmt.Errorf("%s; %s", problem, remedy)
 }

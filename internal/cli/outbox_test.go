@@ -86,7 +86,7 @@ func TestOutboxCommandsRefuseWithTheRemedyAndShowNoPassword(t *testing.T) {
 	}
 	refuse(1, "", "", envBusinessDatabaseURL+" is not set")
 	refuse(2, "", "--database "+r.DatabaseURL, "put the URL in "+envBusinessDatabaseURL)
-	refuse(1, r.DatabaseURL, "--database mysql://127.0.0.1/shop", "check --database: the URL does not start with postgres://")
+	refuse(1, r.DatabaseURL, "--database redis://127.0.0.1/shop", "check --database: the URL does not start with postgres://")
 	refuse(1, strings.Replace(r.DatabaseURL, password, password+"%zz", 1), "", "the URL is malformed")
 	refuse(1, strings.Replace(r.DatabaseURL, password, password+"x", 1), "", "password authentication failed")
 	refuse(1, r.MessageDB.URL, "", "this is the message DB")

@@ -4,6 +4,8 @@ import (
 	"context"
 	"strings"
 
+	"github.com/urfave/cli/v2"
+
 	"github.com/backstopmq/backstop/internal/bizdb"
 )
 
@@ -12,10 +14,13 @@ func schemaCommand() command {
 		name:    "schema",
 		summary: "print the SQL that creates the outbox and inbox tables in your services' databases",
 		about: "A service that sends messages in its transactions needs the outbox. A service that handles messages\n" +
-			"in transactions needs the inbox. The SQL is for PostgreSQL, and is safe to run twice.\n" +
+			"in transactions needs the inbox. The SQL is safe to run twice.\n" +
 			"To create the message DB's tables, use \"backstop migrate\".",
-		args:    "[outbox|inbox]",
-		example: "backstop schema\nbackstop schema inbox > migrations/0042_backstop_inbox.sql",
+		args: "[outbox|inbox]",
+		flags: []cli.Flag{
+			&cli.StringFlag{Name: "dialect", Value: "postgres", Usage: "print SQL for `DATABASE`: postgres, or mysql for MySQL and MariaDB"},
+		},
+		example: "backstop schema\nbackstop schema --dialect mysql inbox > migrations/0042_backstop_inbox.sql",
 		run: func(_ context.Context, c *call) error {
 			tables, ok := map[string][]bizdb.Table{
 				"": {bizdb.Outbox, bizdb.Inbox}, "outbox": {bizdb.Outbox}, "inbox": {bizdb.Inbox},
@@ -24,7 +29,16 @@ func schemaCommand() command {
 				return usagef("specify outbox or inbox, or nothing for both")
 			}
 			for _, table := range tables {
-				if err := c.print(map[string]string{"table": table.Name, "sql": table.SQL}, "%s", table.SQL); err != nil {
+				var text string
+				switch dialect := c.flags.String("dialect"); strings.ToLower(dialect) {
+				case "postgres", "postgresql":
+					text = table.PostgreSQL
+				case "mysql", "mariadb":
+					text = table.MySQL
+				default:
+					return usagef("--dialect is %.60q; write postgres or mysql", dialect)
+				}
+				if err := c.print(map[string]string{"table": table.Name, "sql": text}, "%s", text); err != nil {
 					return err
 				}
 			}

@@ -58,11 +58,16 @@ func wraparound(err error) bool {
 // is full, or it has stopped to prevent a wraparound. A ping does not show any of these.
 func RefusesWrites(err error) bool {
 	const diskFull = "53100"
-	return ReadOnly(err) || SQLState(err) == diskFull || wraparound(err)
+	return ReadOnly(err) || SQLState(err) == diskFull || wraparound(err) || mysqlFull(err)
 }
 
 // ReadOnly reports whether a write failed because the server is a standby, or a primary that was demoted.
-func ReadOnly(err error) bool { return SQLState(err) == "25006" }
+func ReadOnly(err error) bool {
+	return SQLState(err) == "25006" || errors.Is(err, ErrReadOnly) || mysqlReadOnly(err)
+}
+
+// ErrReadOnly is for code that finds such a server by its settings, before any write fails.
+var ErrReadOnly = errors.New("the server is a replica or read-only")
 
 // ReadOnlyRemedy tells an operator what to do about an error for which [ReadOnly] is true.
 const ReadOnlyRemedy = "connect to the primary, and check that default_transaction_read_only is off"
@@ -102,7 +107,8 @@ func EOF(err error) bool { return errors.Is(err, io.EOF) || errors.Is(err, io.Er
 func Certain(err error) bool {
 	switch state := SQLState(err); state {
 	case "":
-		return errors.Is(err, driver.ErrBadConn) || errors.Is(err, sql.ErrConnDone) || timeout(err) || network(err)
+		return errors.Is(err, driver.ErrBadConn) || errors.Is(err, sql.ErrConnDone) || timeout(err) || network(err) ||
+			RefusesWrites(err) || mysqlUnavailable(err)
 	case "57014", "55P03", "58030": // statement_timeout, lock_timeout, and an I/O error
 		return true
 	case "08P01": // PgBouncer's code for all of its errors, and PostgreSQL's for a malformed request

@@ -1,0 +1,187 @@
+package bizdb
+
+import (
+	"context"
+	"database/sql"
+	"fmt"
+	"time"
+
+	"github.com/backstopmq/backstop/internal/lifecycle/outage"
+)
+
+const (
+	housekeepTimeout = 15 * time.Second
+	// housekeepIdle is how long the server waits for the next statement of one of Backstop's own transactions.
+	housekeepIdle = 10 * time.Second
+	// cleanUpTimeout limits the statements that run after the caller's context may have ended.
+	cleanUpTimeout = 5 * time.Second
+)
+
+// Begin begins a transaction on db and runs fn in it. opts may be nil.
+func Begin(ctx context.Context, db *sql.DB, opts *sql.TxOptions, fn func(*Tx) error) error {
+	return with(ctx, db, opts, func(tx *Tx) error { return tx.run(ctx, fn) })
+}
+
+// Run runs fn in a transaction that the caller began, commits, and publishes the sends.
+func Run(ctx context.Context, tx SQLTx, fn func(*Tx) error) error { return shared(tx).run(ctx, fn) }
+
+// RunNative is [Run] for a transaction of pgx.
+func RunNative(ctx context.Context, d Driver, fn func(*Tx) error) error {
+	return native(d).run(ctx, fn)
+}
+
+// Join returns the Tx of a transaction that the caller commits.
+func Join(sqlTx SQLTx) *Tx {
+	tx := shared(sqlTx)
+	tx.joined = true
+	return tx
+}
+
+// JoinNative is [Join] for a transaction of pgx.
+func JoinNative(d Driver) *Tx {
+	tx := native(d)
+	tx.joined = true
+	return tx
+}
+
+// Invalid returns a Tx on which every statement and every send fails with err.
+func Invalid(err error) *Tx { return &Tx{failure: err} }
+
+func shared(tx SQLTx) *Tx { return &Tx{sql: tx, driver: sqlDriver{sqlQuerier{tx}, tx}, shared: true} }
+
+func native(d Driver) *Tx {
+	tx := &Tx{driver: d, shared: true}
+	tx.speak(postgres{})
+	return tx
+}
+
+// Housekeep runs Backstop's own statements in a transaction on a user's database. The transaction is always READ
+// COMMITTED. At a stricter level, PostgreSQL would fail other transactions with serialization errors, and MySQL's gap
+// locks would block the user's inserts. If a statement fails, fn must return that error.
+//
+// Both the client and the server have a timeout, because neither notices a half-open connection. Without them the
+// client would wait forever, and the server would keep the locks.
+func Housekeep(ctx context.Context, db *sql.DB, fn func(context.Context, *Tx) error) error {
+	return housekeep(ctx, db, true, fn)
+}
+
+// inspect is [Housekeep] for statements that write and lock nothing.
+func inspect(ctx context.Context, db *sql.DB, fn func(context.Context, *Tx) error) error {
+	return housekeep(ctx, db, false, fn)
+}
+
+func housekeep(ctx context.Context, db *sql.DB, writes bool, fn func(context.Context, *Tx) error) error {
+	ctx, cancel := context.WithTimeout(ctx, housekeepTimeout)
+	defer cancel()
+	return with(ctx, db, &sql.TxOptions{Isolation: sql.LevelReadCommitted}, func(tx *Tx) error {
+		defer tx.rollback(ctx)
+		if err := tx.dialect.startHousekeeping(ctx, tx, writes); err != nil {
+			return err
+		}
+		if err := fn(ctx, tx); err != nil {
+			return err
+		}
+		return tx.commit(ctx)
+	})
+}
+
+// result returns the value of fn, but only if its transaction commits. The function run is [Housekeep] or [inspect].
+func result[T any](ctx context.Context, db *sql.DB, run func(context.Context, *sql.DB, func(context.Context, *Tx) error) error,
+	fn func(context.Context, *Tx) (T, error),
+) (value T, err error) {
+	err = run(ctx, db, func(ctx context.Context, tx *Tx) (err error) {
+		value, err = fn(ctx, tx)
+		return err
+	})
+	if err != nil {
+		return *new(T), err
+	}
+	return value, nil
+}
+
+// with begins a transaction and passes it to run, which must commit it or roll it back.
+func with(ctx context.Context, db *sql.DB, opts *sql.TxOptions, run func(*Tx) error) (err error) {
+	tx, err := begin(ctx, db, opts)
+	if err != nil {
+		return fmt.Errorf("begin a transaction: %w", err)
+	}
+	defer func() {
+		if outage.ReadOnly(err) {
+			dropReadOnly(ctx, db, tx.conn)
+		} else {
+			tx.releaseConn(ctx)
+		}
+	}()
+	return run(tx)
+}
+
+// begin begins a transaction, and skips pooled connections that a server restart has broken.
+func begin(ctx context.Context, db *sql.DB, opts *sql.TxOptions) (*Tx, error) {
+	for stale := db.Stats().Idle; ; stale-- {
+		conn, err := db.Conn(ctx)
+		if err != nil {
+			return nil, err
+		}
+		tx, err := beginOn(ctx, db, conn, opts)
+		if err == nil {
+			return tx, nil
+		}
+		outage.Drop(conn)
+		if stale <= 0 || isUnusable(err) {
+			return nil, err
+		}
+	}
+}
+
+func beginOn(ctx context.Context, db *sql.DB, conn *sql.Conn, opts *sql.TxOptions) (*Tx, error) {
+	d, err := dialectOf(ctx, db, conn)
+	if err != nil {
+		return nil, err
+	}
+	sqlTx, err := conn.BeginTx(ctx, opts)
+	if isMySQL(err, errTransactionInProgress) {
+		// With autocommit off, an earlier read on this pooled connection has left a transaction open.
+		if _, err = conn.ExecContext(ctx, `ROLLBACK`); err == nil {
+			sqlTx, err = conn.BeginTx(ctx, opts)
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	tx := shared(sqlTx)
+	tx.conn, tx.shared = conn, false
+	tx.speak(d)
+	return tx, nil
+}
+
+// releaseConn returns the connection to its pool as it was before the transaction, or else closes it.
+func (tx *Tx) releaseConn(ctx context.Context) {
+	defer tx.conn.Close()
+	if len(tx.undo) == 0 {
+		return
+	}
+	// Turning autocommit back on would commit a transaction that is still open.
+	if !tx.ended {
+		outage.Drop(tx.conn)
+		return
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanUpTimeout)
+	defer cancel()
+	for _, statement := range tx.undo {
+		if _, err := tx.conn.ExecContext(ctx, statement); err != nil {
+			outage.Drop(tx.conn)
+			return
+		}
+	}
+}
+
+// dropReadOnly closes a connection that a failover has left on the old primary, and the idle ones with it.
+func dropReadOnly(ctx context.Context, db *sql.DB, conn *sql.Conn) {
+	// If db borrows from a pgxpool, Drop only returns the connection to that pool. The pool closes it if it is in a
+	// transaction.
+	limited, cancel := context.WithTimeout(ctx, cleanUpTimeout)
+	defer cancel()
+	_, _ = conn.ExecContext(limited, `BEGIN`)
+	outage.Drop(conn)
+	outage.DropIdle(ctx, db)
+}
