@@ -21,7 +21,7 @@ PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 
 RABBITMQ_4 = $(CURDIR)/.tools/rabbitmq-4
 MYSQL_8 = $(CURDIR)/.tools/mysql-8
-CHAOS_FLAGS = $(if $(SEED),-seed=$(SEED)) $(if $(DURATION),-duration=$(DURATION)) $(if $(RATE),-rate=$(RATE)) \
+CHAOS_FLAGS = $(if $(DB),-db=$(DB)) $(if $(SEED),-seed=$(SEED)) $(if $(DURATION),-duration=$(DURATION)) $(if $(RATE),-rate=$(RATE)) \
 	$(if $(CLUSTER),-cluster=$(CLUSTER)) $(if $(ALONE),-alone=$(ALONE)) $(if $(SOAK),-soak=$(SOAK)) \
 	$(if $(NO_CALLBACK),-no-callback=$(NO_CALLBACK)) $(if $(NO_INBOX),-no-inbox=$(NO_INBOX))
 
@@ -77,8 +77,8 @@ test-all: build ## Run the long tests with the race detector, then every test on
 	PATH="$(RABBITMQ_4)/bin:$(MYSQL_8)/bin:$$PATH" bin/backstop dev --mysql -- go test -count=1 -tags slow $(TESTFLAGS) $(PACKAGES)
 	go -C bench test -count=1 ./...
 
-chaos: build ## Run the fault suite; SEED and DURATION choose the run
-	@scripts/setup servers
+chaos: build ## Run the fault suite; SEED, DURATION and DB choose the run
+	@scripts/setup servers $(if $(filter mysql,$(DB)),mariadb)
 	go build -o bin/ ./internal/testkit/chaos
 	bin/chaos $(strip $(CHAOS_FLAGS))
 
@@ -87,7 +87,7 @@ fuzz: ## Run each fuzz test for FUZZTIME
 	scripts/fuzz $(FUZZTIME) $(FUZZFLAGS)
 
 bench: ## Compare Backstop with an outbox, River and Watermill; BENCHFLAGS=-help lists the options
-	@scripts/setup go servers
+	@scripts/setup go servers mariadb
 	go -C bench build -o ../bin/ .
 	bin/bench -out bench/out $(BENCHFLAGS)
 

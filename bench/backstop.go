@@ -6,6 +6,8 @@ import (
 	"encoding/json"
 	"errors"
 	"net/http/httptest"
+	"strconv"
+	"strings"
 
 	"github.com/backstopmq/backstop"
 	"github.com/backstopmq/backstop/consumer"
@@ -20,6 +22,7 @@ const (
 	afterCommit way = iota
 	guarded
 	stored
+	joined
 )
 
 type paidMessage = backstop.Message[json.RawMessage]
@@ -59,7 +62,10 @@ func startBackstop(r *rig, way way) (contender, error) {
 
 	return contender{
 		send: func(ctx context.Context, o order) error {
-			if way == afterCommit {
+			switch way {
+			case joined:
+				return r.commit(ctx, o, func(tx *sql.Tx) error { return paid.SendTx(ctx, backstop.Join(tx), r.message(o)) })
+			case afterCommit:
 				if err := r.commit(ctx, o, func(*sql.Tx) error { return nil }); err != nil {
 					return err
 				}
@@ -72,7 +78,7 @@ func startBackstop(r *rig, way way) (contender, error) {
 		settle: func(ctx context.Context) error {
 			// A row stays pending until its check is confirmed, so no more checks are published after this
 			// wait.
-			if err := untilTrue(ctx, r.db, `SELECT NOT EXISTS (SELECT FROM backstop_outbox WHERE state = 'pending')`); err != nil {
+			if err := untilTrue(ctx, r.db, `SELECT NOT EXISTS (SELECT 1 FROM backstop_outbox WHERE state = 'pending')`); err != nil {
 				return err
 			}
 			return b.settle(ctx, r.load.sent())
@@ -85,8 +91,15 @@ func (r *rig) message(o order) paidMessage {
 }
 
 func (r *rig) loadOrders(ctx context.Context, keys []string) (found []paidMessage, err error) {
-	rows, err := r.db.QueryContext(ctx, `
-		SELECT id FROM orders WHERE id IN (SELECT substring(key FROM '\d+$')::bigint FROM unnest($1::text[]) key)`, keys)
+	ids := make([]string, len(keys))
+	for i, key := range keys {
+		o, err := orderOf(key)
+		if err != nil {
+			return nil, err
+		}
+		ids[i] = strconv.Itoa(int(o))
+	}
+	rows, err := r.db.QueryContext(ctx, `SELECT id FROM orders WHERE id IN (`+strings.Join(ids, ",")+`)`)
 	if err != nil {
 		return nil, err
 	}

@@ -7,14 +7,14 @@ import (
 	"github.com/go-analyze/charts"
 )
 
-// writeChart draws the rates of the workloads that run at full load, if there are any.
+// writeChart draws the rates of the PostgreSQL workloads that run at full load, if there are any.
 func writeChart(path string, results []result) error {
 	var (
 		loads, names []string
 		rates        [][]float64
 	)
 	for _, r := range results {
-		if !slices.ContainsFunc(workloads, func(w workload) bool { return w.Name == r.Workload && w.Pace == 0 }) {
+		if !slices.ContainsFunc(workloads, func(w workload) bool { return w.Name == r.Workload && w.Pace == 0 && !w.MySQL }) {
 			continue
 		}
 		if !slices.Contains(loads, r.Workload) {

@@ -16,7 +16,7 @@ import (
 	"github.com/backstopmq/backstop/internal/cli/devstack"
 )
 
-// servers are the three servers that run during every trial, even if the contender does not use them all.
+// servers are the servers that run during every trial, even if the contender does not use them all.
 type servers struct {
 	*devstack.Stack
 	messageDB *devstack.Database
@@ -27,7 +27,9 @@ func compare(ctx context.Context, opts options) error {
 	if err := os.MkdirAll(opts.out, 0o755); err != nil {
 		return err
 	}
-	stack, err := devstack.Start(ctx, devstack.Config{})
+	stack, err := devstack.Start(ctx, devstack.Config{
+		MySQL: slices.ContainsFunc(opts.workloads, func(w workload) bool { return w.MySQL }),
+	})
 	if err != nil {
 		return err
 	}
@@ -64,9 +66,15 @@ func (s servers) runRounds(ctx context.Context, opts options) ([]sample, error) 
 		for round := range opts.rounds {
 			first := round % len(opts.contenders)
 			for _, name := range slices.Concat(opts.contenders[first:], opts.contenders[:first]) {
+				if !w.runs(name) {
+					continue
+				}
 				t := trial{
 					Workload: w, Contender: name, Duration: opts.duration, ID: "bench" + strconv.Itoa(len(samples)),
 					BrokerURL: s.Broker.URL(), BusinessURL: s.Database.URL(), MessageDBURL: s.messageDB.URL(),
+				}
+				if w.MySQL {
+					t.MySQLDSN = s.MySQL.DSN()
 				}
 				t.Profile = opts.profilePath(w.Name, name)
 				got, err := t.runInChild(ctx)

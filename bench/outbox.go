@@ -13,9 +13,13 @@ const relayBatch = 1000
 // startOutbox starts a minimal outbox: one narrow table, and a relay that is woken by each commit. The relay
 // deletes and publishes up to 1,000 rows per transaction.
 func startOutbox(r *rig) (contender, error) {
-	_, err := r.db.ExecContext(r.ctx, `
-		CREATE TABLE outbox (id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, key text NOT NULL, body bytea NOT NULL)`)
-	if err != nil {
+	relay, insert := r.relay, `INSERT INTO outbox (key, body) VALUES ($1, $2)`
+	create := `CREATE TABLE outbox (id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, key text NOT NULL, body bytea NOT NULL)`
+	if r.Workload.MySQL {
+		relay, insert = r.relayMySQL, `INSERT INTO outbox (message_key, body) VALUES (?, ?)`
+		create = `CREATE TABLE outbox (id bigint AUTO_INCREMENT PRIMARY KEY, message_key varbinary(255) NOT NULL, body blob NOT NULL)`
+	}
+	if _, err := r.db.ExecContext(r.ctx, create); err != nil {
 		return contender{}, err
 	}
 	committed := make(chan struct{}, 1)
@@ -33,7 +37,7 @@ func startOutbox(r *rig) (contender, error) {
 			case <-ctx.Done():
 				return nil
 			}
-			if n, err := r.relay(ctx); err != nil {
+			if n, err := relay(ctx); err != nil {
 				return err
 			} else if n == relayBatch {
 				wake()
@@ -44,11 +48,13 @@ func startOutbox(r *rig) (contender, error) {
 		send: func(ctx context.Context, o order) error {
 			defer wake()
 			return r.commit(ctx, o, func(tx *sql.Tx) error {
-				_, err := tx.ExecContext(ctx, `INSERT INTO outbox (key, body) VALUES ($1, $2)`, o.key(), []byte(r.Workload.body(o)))
+				_, err := tx.ExecContext(ctx, insert, o.key(), []byte(r.Workload.body(o)))
 				return err
 			})
 		},
-		settle: func(ctx context.Context) error { return untilTrue(ctx, r.db, `SELECT NOT EXISTS (SELECT FROM outbox)`) },
+		settle: func(ctx context.Context) error {
+			return untilTrue(ctx, r.db, `SELECT NOT EXISTS (SELECT 1 FROM outbox)`)
+		},
 	}, nil
 }
 

@@ -77,7 +77,7 @@ func share(results []result, r result) float64 {
 
 func report(dir string, results []result) error {
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "workload\tcontender\ta second\tspread\tshare\tp50 ms\tp99 ms\tWAL bytes\tpublishes\tCPU µs\tpeak MB")
+	fmt.Fprintln(table, "workload\tcontender\ta second\tspread\tshare\tp50 ms\tp99 ms\tWAL or redo bytes\tpublishes\tCPU µs\tpeak MB")
 	for _, r := range results {
 		fmt.Fprintf(table, "%s\t%s\t%.0f\t%.0f to %.0f\t%.2f", r.Workload, r.Contender, r.PerSecond, r.Slowest, r.Fastest, share(results, r))
 		if r.Publishes > 0 {

@@ -48,9 +48,16 @@ var contenders = []namedContender{
 	{"after-commit", func(r *rig) (contender, error) { return startBackstop(r, afterCommit) }},
 	{"guarded", func(r *rig) (contender, error) { return startBackstop(r, guarded) }},
 	{"stored", func(r *rig) (contender, error) { return startBackstop(r, stored) }},
+	{"joined", func(r *rig) (contender, error) { return startBackstop(r, joined) }},
 	{"outbox", startOutbox},
 	{"river", startRiver},
 	{"watermill", startWatermill},
+}
+
+// runs reports whether a contender takes part in w. River has no driver for MySQL, and Watermill is set up only for
+// PostgreSQL.
+func (w workload) runs(contender string) bool {
+	return !w.MySQL || contender != "river" && contender != "watermill"
 }
 
 func contenderNames() (names []string) {
@@ -82,9 +89,15 @@ func newRig(ctx context.Context, t trial) (r *rig, err error) {
 	r.log = slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelWarn}))
 	ctx, r.stop = context.WithCancel(ctx)
 	r.workers, r.ctx = errgroup.WithContext(ctx)
-	if err := r.openBusiness(); err != nil {
+	open := r.openBusiness
+	if t.Workload.MySQL {
+		open = r.openMySQL
+	}
+	if err := open(); err != nil {
 		return nil, err
 	}
+	r.db.SetMaxOpenConns(r.Workload.Senders + spareConns)
+	r.db.SetMaxIdleConns(r.Workload.Senders + spareConns)
 	return r, r.openBroker()
 }
 
@@ -93,8 +106,6 @@ func (r *rig) openBusiness() (err error) {
 	if r.db, err = sql.Open("pgx", r.BusinessURL); err != nil {
 		return err
 	}
-	r.db.SetMaxOpenConns(r.Workload.Senders + spareConns)
-	r.db.SetMaxIdleConns(r.Workload.Senders + spareConns)
 	r.onClose(func() error { return errors.Join(dropSchema(r.db, r.ID), r.db.Close()) })
 	_, err = r.db.ExecContext(r.ctx, `CREATE SCHEMA `+r.ID+`;`+businessTables)
 	return err

@@ -31,6 +31,7 @@ type trial struct {
 	// ID names the trial's schemas and its domain.
 	ID                                   string
 	BrokerURL, BusinessURL, MessageDBURL string
+	MySQLDSN                             string
 	// Profile, unless empty, is the file for a CPU profile.
 	Profile string
 }
@@ -129,7 +130,8 @@ func profile(path string) (stop func(), err error) {
 // meters holds readings of counters that only increase.
 type meters struct {
 	at time.Time
-	// wal is the business database's WAL position in bytes. busy is the whole machine's CPU time in seconds.
+	// wal is the business database's position in its WAL or redo log, in bytes. busy is the whole machine's CPU time
+	// in seconds.
 	wal, busy float64
 }
 
@@ -140,5 +142,9 @@ func (r *rig) read() (m meters, err error) {
 		return m, err
 	}
 	m.busy = times[0].User + times[0].Nice + times[0].System + times[0].Irq + times[0].Softirq
+	if r.Workload.MySQL {
+		m.wal, err = r.redoPosition()
+		return m, err
+	}
 	return m, r.db.QueryRowContext(r.ctx, `SELECT (pg_current_wal_insert_lsn() - '0/0')::float8`).Scan(&m.wal)
 }

@@ -19,6 +19,8 @@ type workload struct {
 	HotRow bool
 	// Pace, unless zero, is the number of transactions started each second.
 	Pace int
+	// MySQL makes the business database MySQL or MariaDB.
+	MySQL bool
 }
 
 var workloads = []workload{
@@ -26,6 +28,8 @@ var workloads = []workload{
 	{Name: "large", Senders: 64, BodyBytes: 4096},
 	{Name: "hot-row", Senders: 16, BodyBytes: 256, HotRow: true},
 	{Name: "paced", Senders: 64, BodyBytes: 256, Pace: 250},
+	{Name: "mysql", Senders: 64, BodyBytes: 256, MySQL: true},
+	{Name: "mysql-paced", Senders: 64, BodyBytes: 256, Pace: 250, MySQL: true},
 }
 
 const (
@@ -65,7 +69,11 @@ type execer[R any] func(ctx context.Context, query string, args ...any) (R, erro
 
 // write is the body of every contender's transaction. It updates the hot row last, to hold that lock briefly.
 func write[R any](ctx context.Context, w workload, o order, exec execer[R], emit func() error) error {
-	_, err := exec(ctx, `INSERT INTO orders (id, customer, cents) VALUES ($1, $2, $3)`,
+	values := `($1, $2, $3)`
+	if w.MySQL {
+		values = `(?, ?, ?)`
+	}
+	_, err := exec(ctx, `INSERT INTO orders (id, customer, cents) VALUES `+values,
 		int64(o), "customer-"+strconv.Itoa(int(o)%1000), 1250)
 	if err != nil {
 		return err

@@ -42,11 +42,11 @@ func (s *system) backlog(ctx context.Context) (backlog, error) {
 		b.add(what, n)
 		return err
 	}
-	if err := count(s.business, "unpublished outbox rows", `backstop_outbox WHERE state <> 'published'`); err != nil {
+	if err := count(s.business.DB, "unpublished outbox rows", `backstop_outbox WHERE state <> 'published'`); err != nil {
 		return b, err
 	}
 	for _, group := range groups {
-		if err := count(s.business, "orders without an effect in "+group, `orders o WHERE `+lacksEffect(group)); err != nil {
+		if err := count(s.business.DB, "orders without an effect in "+group, `orders o WHERE `+lacksEffect(group)); err != nil {
 			return b, err
 		}
 	}
@@ -67,15 +67,15 @@ func (s *system) backlog(ctx context.Context) (backlog, error) {
 }
 
 func lacksEffect(group string) string {
-	return `NOT EXISTS (SELECT FROM ` + group + ` WHERE order_id = o.id)`
+	return `NOT EXISTS (SELECT 1 FROM ` + group + ` WHERE order_id = o.id)`
 }
 
 // timeRecovery waits until every process is ready, the shop takes orders and no order is late. It returns the
 // time from lifted until the last late order took effect or the shop ended its last pause, whichever is later.
 // It ignores orders that fail on purpose.
 func (s *system) timeRecovery(ctx context.Context, lifted time.Time) (time.Duration, error) {
-	const due = `greatest(o.at, o.not_before)`
-	lateness := fmt.Sprintf(`interval '%d milliseconds'`, late.Milliseconds())
+	const due = `greatest(o.at, coalesce(o.not_before, o.at))`
+	lateness := fmt.Sprintf(`interval '%.0f' second`, late.Seconds())
 	lifecycle.Sleep(ctx, time.Until(lifted.Add(quietFor)))
 
 	var recovered time.Time
@@ -90,9 +90,9 @@ func (s *system) timeRecovery(ctx context.Context, lifted time.Time) (time.Durat
 				waiting int
 				last    sql.NullTime
 			)
-			err := s.business.QueryRowContext(ctx, `
-				SELECT count(*) FILTER (WHERE e.at IS NULL), max(e.at) FROM orders o LEFT JOIN `+group+` e ON e.order_id = o.id
-				WHERE o.trouble = '' AND coalesce(e.at, now()) > `+due+` + `+lateness).Scan(&waiting, &last)
+			err := s.business.QueryRowContext(ctx, s.business.sql(`
+				SELECT count(*) - count(e.at), max(e.at) FROM orders o LEFT JOIN `+group+` e ON e.order_id = o.id
+				WHERE o.trouble = '' AND coalesce(e.at, now()) > `+due+` + `+lateness)).Scan(&waiting, &last)
 			if err != nil {
 				return err
 			}
@@ -105,9 +105,9 @@ func (s *system) timeRecovery(ctx context.Context, lifted time.Time) (time.Durat
 		}
 		var paused bool
 		var resumed sql.NullTime
-		err := s.business.QueryRowContext(ctx, `
-			SELECT max(at) < now() - `+lateness+`, max(at) FILTER (WHERE at > before + `+lateness+`)
-			FROM (SELECT at, lag(at) OVER (ORDER BY at) AS before FROM orders WHERE at <= now()) o`).Scan(&paused, &resumed)
+		err := s.business.QueryRowContext(ctx, s.business.sql(`
+			SELECT max(at) < now() - `+lateness+`, max(CASE WHEN at > previous + `+lateness+` THEN at END)
+			FROM (SELECT at, lag(at) OVER (ORDER BY at) AS previous FROM orders WHERE at <= now()) o`)).Scan(&paused, &resumed)
 		if err == nil && paused {
 			err = fmt.Errorf("the shop has taken no order for %v", late)
 		}

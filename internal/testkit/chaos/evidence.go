@@ -76,8 +76,8 @@ func (w *watch) note(ctx context.Context) error {
 			w.cases[s] = c
 			return nil
 		}),
-		each(ctx, w.business, `
-			SELECT key FROM backstop_outbox WHERE topic = $1 AND not_before IS NULL`, []any{loadedTopic}, func(rows *sql.Rows) error {
+		w.business.each(ctx, `
+			SELECT o.key FROM backstop_outbox o WHERE topic = ? AND not_before IS NULL`, []any{loadedTopic}, func(rows *sql.Rows) error {
 			var key string
 			if err := rows.Scan(&key); err != nil {
 				return err
@@ -94,7 +94,7 @@ func (w *watch) evidence(ctx context.Context) (evidence, error) {
 	err := errors.Join(
 		w.note(ctx),
 		w.business.QueryRowContext(ctx, `SELECT count(*) FROM rollbacks`).Scan(&e.rolledBack),
-		each(ctx, w.business, `SELECT id, at, way, not_before FROM orders`, nil, func(rows *sql.Rows) error {
+		w.business.each(ctx, `SELECT id, at, way, not_before FROM orders`, nil, func(rows *sql.Rows) error {
 			var (
 				key       string
 				o         committed
@@ -108,7 +108,7 @@ func (w *watch) evidence(ctx context.Context) (evidence, error) {
 	)
 	for _, group := range groups {
 		query := `SELECT order_id, at, attempt FROM ` + group + ` ORDER BY at`
-		err = errors.Join(err, each(ctx, w.business, query, nil, func(rows *sql.Rows) error {
+		err = errors.Join(err, w.business.each(ctx, query, nil, func(rows *sql.Rows) error {
 			s, found := slot{group: group}, effect{}
 			err := rows.Scan(&s.key, &found.at, &found.attempt)
 			e.effects[s] = append(e.effects[s], found)

@@ -46,6 +46,8 @@ type server interface {
 	Start(context.Context) error
 	Stop(context.Context) error
 	Kill() error
+	Close() error
+	LogFile() string
 }
 
 // apply injects a fault, holds it and lifts it. It returns the time when the fault was lifted or, if Backstop

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"database/sql"
 	"errors"
 	"math/rand/v2"
 	"net/http"
@@ -20,14 +19,14 @@ const (
 var errTrouble = errors.New("failed on purpose")
 
 // runGroup consumes both topics, and writes one row for each order.
-func runGroup(ctx context.Context, r role, db *sql.DB) error {
-	c, err := consumer.New(consumer.Config{BrokerURL: r.BrokerURL, DB: db, InboxRetention: r.InboxRetention})
+func runGroup(ctx context.Context, r role, db businessDB) error {
+	c, err := consumer.New(consumer.Config{BrokerURL: r.BrokerURL, DB: db.DB, InboxRetention: r.InboxRetention})
 	if err != nil {
 		return err
 	}
 	// The handler fails only after its write, so that the write must be rolled back.
 	handle := func(ctx context.Context, tx *backstop.Tx, d consumer.Delivery[order]) error {
-		_, err := tx.ExecContext(ctx, `INSERT INTO `+r.Role+` (order_id, attempt, replica) VALUES ($1, $2, $3)`,
+		_, err := tx.ExecContext(ctx, db.sql(`INSERT INTO `+r.Role+` (order_id, attempt, replica) VALUES (?, ?, ?)`),
 			d.Body.ID, d.Attempt, r.Life)
 		if err != nil {
 			return err
@@ -38,7 +37,7 @@ func runGroup(ctx context.Context, r role, db *sql.DB) error {
 		sub := consumer.Subscription[order]{Topic: topic, Group: r.Role, Concurrency: 8, Timeout: handlerTimeout}
 		if r.NoInbox {
 			err = consumer.Handle(c, sub, func(ctx context.Context, d consumer.Delivery[order]) error {
-				return backstop.InTx(ctx, db, func(tx *backstop.Tx) error { return handle(ctx, tx, d) })
+				return backstop.InTx(ctx, db.DB, func(tx *backstop.Tx) error { return handle(ctx, tx, d) })
 			})
 		} else {
 			err = consumer.HandleTx(c, sub, handle)

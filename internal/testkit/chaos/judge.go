@@ -143,8 +143,8 @@ func (v *verdict) print(out io.Writer, applied []outcome) {
 			row("  "+string(odds.kind), n, "")
 		}
 	}
-	row("orders", v.orders, "committed: %d guarded (%d of them through the outbox), %d stored, %d delayed",
-		v.ways[guarded], v.fellBack, v.ways[stored], v.ways[delayed])
+	row("orders", v.orders, "committed: %d guarded (%d of them through the outbox), %d stored, %d joined, %d delayed",
+		v.ways[guarded], v.fellBack, v.ways[stored], v.ways[joined], v.ways[delayed])
 	row("rolled back", v.rolledBack, "on purpose")
 	row("cases", v.cases, "%d void, %d dead as not found for an order that never committed", v.void, v.notFound)
 	row("resends", v.resends, "")

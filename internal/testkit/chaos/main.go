@@ -34,6 +34,8 @@ type options struct {
 	// rate is the target number of orders per second, for all of the shop's replicas together.
 	rate    int
 	cluster bool
+	// db is the kind of business database.
+	db string
 	// alone applies one fault at a time and times each recovery.
 	alone bool
 	// soak implies alone, uses short retentions, and checks that resource usage stops growing.
@@ -81,6 +83,7 @@ func parse(args []string, usage io.Writer) (options, error) {
 	flags.Uint64Var(&o.seed, "seed", rand.Uint64N(1e9), "seed for the schedule of faults; random by default")
 	flags.DurationVar(&o.duration, "duration", 0, "how long faults are applied (default 1m, or 20m for a soak)")
 	flags.IntVar(&o.rate, "rate", 200, "orders per second")
+	flags.StringVar(&o.db, "db", onPostgres, "the business database: postgres, or mysql for the first MySQL or MariaDB on PATH")
 	flags.BoolVar(&o.cluster, "cluster", false, "use three RabbitMQ nodes, and kill queue leaders")
 	flags.BoolVar(&o.alone, "alone", false, "apply one fault at a time, and time each recovery")
 	flags.BoolVar(&o.soak, "soak", false, "like -alone, but fail if memory, goroutines, connections or tables keep growing")
@@ -101,6 +104,10 @@ func parse(args []string, usage io.Writer) (options, error) {
 	switch {
 	case flags.NArg() > 0:
 		return o, fmt.Errorf("unexpected argument %q; see -help", flags.Arg(0))
+	case o.db != onPostgres && o.db != onMySQL:
+		return o, fmt.Errorf("the database is %q; give postgres or mysql", o.db)
+	case o.soak && o.db == onMySQL:
+		return o, errors.New("a soak measures tables only on PostgreSQL; leave out one of the two options")
 	case o.rate < 1 || o.rate > maxRate:
 		return o, fmt.Errorf("the rate is %d; give 1 to %d orders a second", o.rate, maxRate)
 	case o.duration < minDuration || o.duration > maxDuration:
@@ -120,6 +127,9 @@ func parse(args []string, usage io.Writer) (options, error) {
 // command returns the make command that repeats the run.
 func (o options) command() string {
 	command := fmt.Sprintf("make chaos SEED=%d DURATION=%v RATE=%d", o.seed, o.duration, o.rate)
+	if o.db == onMySQL {
+		command += " DB=mysql"
+	}
 	for _, variable := range []struct {
 		name string
 		set  bool

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"database/sql"
 	"encoding/json"
 	"fmt"
 	"log/slog"
@@ -10,8 +9,6 @@ import (
 	"net/http"
 	"os"
 	"time"
-
-	_ "github.com/jackc/pgx/v5/stdlib"
 )
 
 // roleVariable holds a [role] as JSON.
@@ -32,19 +29,12 @@ var (
 	groups = []string{"billing", "shipping"}
 )
 
-// The groups' tables have no unique key, so an order handled twice is visible as two rows.
-const tables = `
-	CREATE TABLE orders (id text PRIMARY KEY, at timestamptz NOT NULL, way text NOT NULL, not_before timestamptz, trouble text NOT NULL);
-	CREATE TABLE rollbacks (id text NOT NULL, at timestamptz NOT NULL DEFAULT clock_timestamp());
-	CREATE TABLE billing (
-		order_id text NOT NULL, at timestamptz NOT NULL DEFAULT clock_timestamp(), attempt integer NOT NULL, replica text NOT NULL);
-	CREATE TABLE shipping (LIKE billing INCLUDING DEFAULTS);`
-
 // The ways in which an order is sent.
 const (
 	guarded = "guarded"
 	stored  = "stored"
 	delayed = "delayed"
+	joined  = "joined" // stored, in a transaction that the shop commits
 )
 
 // trouble is the way in which an order makes its handlers fail.
@@ -95,7 +85,11 @@ func play(ctx context.Context, text string) error {
 	if err := json.Unmarshal([]byte(text), &r); err != nil {
 		return fmt.Errorf("read %s: %w", roleVariable, err)
 	}
-	db, err := sql.Open("pgx", r.DatabaseURL)
+	var idle time.Duration
+	if r.Role == shopRole { // it is the sender's job to limit its own transactions
+		idle = saleTimeout
+	}
+	db, err := openBusiness(r.DatabaseURL, idle)
 	if err != nil {
 		return err
 	}

@@ -38,15 +38,19 @@ func TestRuns(t *testing.T) {
 		return v
 	}
 
-	t.Run("nothing is lost under every kind of fault", func(t *testing.T) {
-		v, err := run(t.Context(), base, plan(base), t.TempDir(), t.Output())
-		if err != nil {
-			t.Fatal(err)
-		}
-		if v.ways[guarded] <= v.fellBack || v.ways[stored] == 0 || v.ways[delayed] == 0 || v.resends == 0 {
-			t.Errorf("the run did not use every way to send, and a resend: %+v", v)
-		}
-	})
+	for _, db := range []string{onPostgres, onMySQL} {
+		t.Run("nothing is lost under every kind of fault on "+db, func(t *testing.T) {
+			o := base
+			o.db = db
+			v, err := run(t.Context(), o, plan(o), t.TempDir(), t.Output())
+			if err != nil {
+				t.Fatal(err)
+			}
+			if v.ways[guarded] <= v.fellBack || v.ways[stored] == 0 || v.ways[joined] == 0 || v.ways[delayed] == 0 || v.resends == 0 {
+				t.Errorf("the run did not use every way to send, and a resend: %+v", v)
+			}
+		})
+	}
 
 	t.Run("losses are found with no callback service", func(t *testing.T) {
 		o := base
@@ -59,7 +63,7 @@ func TestRuns(t *testing.T) {
 
 	t.Run("doubles are found with no inbox", func(t *testing.T) {
 		o := base
-		o.noInbox, o.duration = true, 5*time.Second
+		o.noInbox, o.duration, o.db = true, 5*time.Second, onMySQL
 		// The other shop sweeps the outbox rows whose messages are stalled, and then both copies arrive.
 		v := mustFail(t, o, fault{kind: stallLink, hold: 10 * time.Second, role: shopRole, replica: 1, server: toBroker},
 			fault{kind: freeze, hold: 10 * time.Second, role: "billing", replica: 1})

@@ -33,7 +33,7 @@ var errRollBack = errors.New("rolled back on purpose")
 // shop is the upstream, and generates its own load. It does not list its keys, so reconciling cannot hide a
 // lost check.
 type shop struct {
-	db             *sql.DB
+	db             businessDB
 	loaded, stored *upstream.Topic[order]
 }
 
@@ -47,9 +47,9 @@ type sale struct {
 	rollBack bool
 }
 
-func runShop(ctx context.Context, r role, db *sql.DB) error {
+func runShop(ctx context.Context, r role, db businessDB) error {
 	up, err := upstream.New(upstream.Config{
-		BrokerURL: r.BrokerURL, DB: db, Token: r.Token,
+		BrokerURL: r.BrokerURL, DB: db.DB, Token: r.Token,
 		Outbox: upstream.OutboxConfig{SweepEvery: sweepEvery, Retention: r.OutboxRetention},
 	})
 	if err != nil {
@@ -114,8 +114,10 @@ func (s *shop) sell(ctx context.Context, r role) {
 func newSale(random *rand.Rand) sale {
 	s := sale{way: guarded, rollBack: random.IntN(20) == 0}
 	switch n := random.IntN(100); {
-	case n < 20:
+	case n < 10:
 		s.way = stored
+	case n < 20:
+		s.way = joined
 	case n < 30:
 		s.way, s.notBefore = delayed, time.Now().Add(time.Duration(random.Int64N(int64(maxDelay))))
 	}
@@ -147,23 +149,26 @@ func (s *shop) runSale(ctx context.Context, sale sale) error {
 	ctx, cancel := context.WithTimeout(ctx, saleTimeout)
 	defer cancel()
 	var (
-		ids, troubles []string
-		msgs          []backstop.Message[order]
+		ids, rows []any
+		msgs      []backstop.Message[order]
 	)
 	for _, o := range sale.orders {
-		ids, troubles = append(ids, o.ID), append(troubles, string(o.Trouble))
+		ids = append(ids, o.ID)
+		// The order's timestamp includes holdOpen, so that this wait does not count as a slow recovery.
+		rows = append(rows, o.ID, string(o.Trouble), time.Now().Add(sale.holdOpen), sale.way,
+			sql.NullTime{Time: sale.notBefore, Valid: sale.way == delayed})
 		msgs = append(msgs, backstop.Message[order]{Key: o.ID, Body: o, NotBefore: sale.notBefore})
 	}
-	topic := s.loaded
-	if sale.way == stored {
+	topic, inTx := s.loaded, backstop.InTx
+	switch sale.way {
+	case stored:
 		topic = s.stored
+	case joined:
+		topic, inTx = s.stored, inOwnTx
 	}
-	err := backstop.InTx(ctx, s.db, func(tx *backstop.Tx) error {
-		// The order's timestamp includes holdOpen, so that this wait does not count as a slow recovery.
-		_, err := tx.ExecContext(ctx, `
-			INSERT INTO orders (id, trouble, at, way, not_before) SELECT unnest($1::text[]), unnest($2::text[]), $3, $4, $5`,
-			ids, troubles, time.Now().Add(sale.holdOpen), sale.way, sql.NullTime{Time: sale.notBefore, Valid: sale.way == delayed})
-		if err != nil {
+	err := inTx(ctx, s.db.DB, func(tx *backstop.Tx) error {
+		insert := `INSERT INTO orders (id, trouble, at, way, not_before) VALUES ` + repeated(`(?, ?, ?, ?, ?)`, len(ids))
+		if _, err := tx.ExecContext(ctx, s.db.sql(insert), rows...); err != nil {
 			return err
 		}
 		if err := topic.SendTx(ctx, tx, msgs...); err != nil {
@@ -176,14 +181,32 @@ func (s *shop) runSale(ctx context.Context, sale sale) error {
 		return nil
 	})
 	if errors.Is(err, errRollBack) {
-		_, err = s.db.ExecContext(ctx, `INSERT INTO rollbacks (id) SELECT unnest($1::text[])`, ids)
+		_, err = s.db.ExecContext(ctx, s.db.sql(`INSERT INTO rollbacks (id) VALUES `+repeated(`(?)`, len(ids))), ids...)
 	}
 	return err
 }
 
+func inOwnTx(ctx context.Context, db *sql.DB, fn func(*backstop.Tx) error) error {
+	tx, err := db.BeginTx(ctx, nil)
+	if err != nil {
+		return err
+	}
+	defer tx.Rollback()
+	if err := fn(backstop.Join(tx)); err != nil {
+		return err
+	}
+	return tx.Commit()
+}
+
 func (s *shop) load(ctx context.Context, keys []string) ([]backstop.Message[order], error) {
-	var found []backstop.Message[order]
-	err := each(ctx, s.db, `SELECT id, trouble FROM orders WHERE id = ANY($1)`, []any{keys}, func(rows *sql.Rows) error {
+	var (
+		found []backstop.Message[order]
+		ids   []any
+	)
+	for _, key := range keys {
+		ids = append(ids, key)
+	}
+	err := s.db.each(ctx, `SELECT id, trouble FROM orders WHERE id IN (`+repeated(`?`, len(ids))+`)`, ids, func(rows *sql.Rows) error {
 		var o order
 		err := rows.Scan(&o.ID, &o.Trouble)
 		found = append(found, backstop.Message[order]{Key: o.ID, Body: o})

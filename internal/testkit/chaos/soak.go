@@ -91,7 +91,7 @@ func (s *system) sample(ctx context.Context) sample {
 		found[gauge{"connections of " + r.name, 4, false}] = connections
 	}
 	for db, tables := range map[*sql.DB][]string{
-		s.business: {"backstop_outbox", "backstop_inbox"},
+		s.business.DB: {"backstop_outbox", "backstop_inbox"},
 		s.messageDB: {
 			"backstop.receipts", "backstop.cases", "backstop.case_events", "backstop.case_contents",
 			"backstop.scheduled", "backstop.job_runs", "backstop.job_logs",

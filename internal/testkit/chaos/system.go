@@ -84,13 +84,14 @@ type system struct {
 
 	nodes     []*devstack.Broker
 	cluster   *devstack.Cluster // nil with one node
-	databases map[string]*devstack.Database
+	databases map[string]server
 	urls      map[string]string
 	replicas  []*replica
 
 	// The suite's own connections do not go through a proxy.
-	business, messageDB *sql.DB
-	broker              *broker.Link
+	business  businessDB
+	messageDB *sql.DB
+	broker    *broker.Link
 
 	closers []func()
 }
@@ -140,25 +141,39 @@ func (s *system) startServers(ctx context.Context) error {
 		Log:            slog.New(slog.NewTextHandler(s.narrator, &slog.HandlerOptions{Level: slog.LevelError})),
 	}
 	var (
-		g                  errgroup.Group
-		business, messages *devstack.Database
+		g                   errgroup.Group
+		mysql               *devstack.MySQL
+		postgres, messageDB *devstack.Database
 	)
 	g.Go(func() (err error) {
-		business, err = devstack.StartDatabase(ctx, cfg)
+		if s.db == onMySQL {
+			mysql, err = devstack.StartMySQL(ctx, cfg)
+		} else {
+			postgres, err = devstack.StartDatabase(ctx, cfg)
+		}
 		return err
 	})
 	g.Go(func() (err error) {
-		messages, err = devstack.StartDatabase(ctx, cfg)
+		messageDB, err = devstack.StartDatabase(ctx, cfg)
 		return err
 	})
 	err := errors.Join(s.startBroker(ctx, cfg), g.Wait())
-	s.databases = map[string]*devstack.Database{toBusinessDB: business, toMessageDB: messages}
-	for name, db := range s.databases {
-		if db != nil {
-			s.urls[name] = db.URL()
-			s.closeLater(db)
-			s.keepLog(strings.ReplaceAll(name, " ", "-"), db.LogFile())
-		}
+	s.databases = map[string]server{}
+	add := func(name, address string, db server) {
+		s.databases[name], s.urls[name] = db, address
+		s.closeLater(db)
+		s.keepLog(strings.ReplaceAll(name, " ", "-"), db.LogFile())
+	}
+	if messageDB != nil {
+		add(toMessageDB, messageDB.URL(), messageDB)
+	}
+	if postgres != nil {
+		add(toBusinessDB, postgres.URL(), postgres)
+	}
+	if mysql != nil {
+		address, invalid := mysqlURL(mysql.DSN())
+		add(toBusinessDB, address, mysql)
+		err = errors.Join(err, invalid)
 	}
 	for i, node := range s.nodes {
 		s.keepLog(fmt.Sprint(toBroker, "-", i), node.LogFile())
@@ -211,12 +226,16 @@ func (s *system) connect(ctx context.Context) error {
 		return err
 	}
 	s.closeLater(s.messageDB)
-	if s.business, err = sql.Open("pgx", s.urls[toBusinessDB]); err != nil {
+	if s.business, err = openBusiness(s.urls[toBusinessDB], 0); err != nil {
 		return err
 	}
 	s.closeLater(s.business)
-	_, err = s.business.ExecContext(ctx, tables)
-	return errors.Join(err, upstream.Migrate(ctx, s.business), consumer.Migrate(ctx, s.business))
+	for _, statement := range tables() {
+		if _, err := s.business.ExecContext(ctx, s.business.sql(statement)); err != nil {
+			return err
+		}
+	}
+	return errors.Join(upstream.Migrate(ctx, s.business.DB), consumer.Migrate(ctx, s.business.DB))
 }
 
 func (s *system) addReplicas() error {
@@ -280,9 +299,6 @@ func (s *system) environment(r *replica, index, life int) []string {
 		Role: r.role, Life: fmt.Sprint(r.name, ".", life), Token: s.token,
 		BrokerURL: r.links[toBroker].url, DatabaseURL: r.links[toBusinessDB].url,
 		Seed: s.seed<<16 + uint64(life*replicas+index), Rate: float64(s.rate) / replicas, NoInbox: s.noInbox,
-	}
-	if r.role == shopRole { // it is the sender's job to limit its own transactions
-		part.DatabaseURL += fmt.Sprint("&idle_in_transaction_session_timeout=", saleTimeout.Milliseconds())
 	}
 	if s.soak {
 		part.InboxRetention, part.OutboxRetention = soakInboxRetention, soakOutboxRetention

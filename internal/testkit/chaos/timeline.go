@@ -25,22 +25,23 @@ func (s *system) printTimeline(ctx context.Context, key string) error {
 			return err
 		})
 	}
-	err := errors.Join(
-		ask(s.business, `
-			SELECT at, concat_ws(', ', 'committed', way, nullif(trouble, '')) FROM orders WHERE id = $1 UNION ALL
-			SELECT not_before, 'due' FROM orders WHERE id = $1 AND not_before IS NOT NULL UNION ALL
-			SELECT at, 'rolled back' FROM rollbacks WHERE id = $1 UNION ALL
-			SELECT due_at, concat_ws(', ', 'outbox row is ' || state, nullif(cause, '')) FROM backstop_outbox WHERE key = $1 UNION ALL
-			SELECT handled_at, 'inbox row in ' || group_name FROM backstop_inbox WHERE key = $1`),
-		ask(s.messageDB, `
+	err := ask(s.messageDB, `
 			SELECT due_at, 'delayed message is ' || state FROM backstop.scheduled WHERE key = $1 UNION ALL
 			SELECT handled_at, 'receipt from ' || name FROM backstop.receipts JOIN backstop.groups g ON g.id = group_id WHERE key = $1 UNION ALL
 			SELECT e.at, format('case in %s: %s, now %s after %s attempts: %s', g.name, e.kind, coalesce(e.outcome, e.state), e.attempts, e.cause)
-			FROM backstop.case_events e JOIN backstop.cases c ON c.id = e.case_id JOIN backstop.groups g ON g.id = c.group_id WHERE key = $1`),
-	)
+			FROM backstop.case_events e JOIN backstop.cases c ON c.id = e.case_id JOIN backstop.groups g ON g.id = c.group_id WHERE key = $1`)
+	queries := []string{
+		`SELECT at, concat_ws(', ', 'committed', way, nullif(trouble, '')) FROM orders WHERE id = ?`,
+		`SELECT not_before, 'due' FROM orders WHERE id = ? AND not_before IS NOT NULL`,
+		`SELECT at, 'rolled back' FROM rollbacks WHERE id = ?`,
+		`SELECT due_at, concat_ws(', ', concat('outbox row is ', state), nullif(cause, '')) FROM backstop_outbox o WHERE o.key = ?`,
+		`SELECT handled_at, concat('inbox row in ', group_name) FROM backstop_inbox i WHERE i.key = ?`,
+	}
 	for _, group := range groups {
-		err = errors.Join(err, ask(s.business, `
-			SELECT at, format('effect by %s, from attempt %s', replica, attempt) FROM `+group+` WHERE order_id = $1`))
+		queries = append(queries, `SELECT at, concat('effect by ', replica, ', from attempt ', attempt) FROM `+group+` WHERE order_id = ?`)
+	}
+	for _, query := range queries {
+		err = errors.Join(err, ask(s.business.DB, s.business.sql(query)))
 	}
 	for _, r := range s.replicas {
 		logged, readErr := r.mentions(key)

@@ -1,0 +1,88 @@
+package main
+
+import (
+	"context"
+	"database/sql"
+	"net/url"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/go-sql-driver/mysql"
+	_ "github.com/jackc/pgx/v5/stdlib"
+)
+
+// The values of the option -db.
+const (
+	onPostgres = "postgres"
+	onMySQL    = "mysql"
+)
+
+// The groups' tables have no unique key, so an order handled twice is visible as two rows.
+func tables() []string {
+	statements := []string{
+		`CREATE TABLE orders (id varchar(50) PRIMARY KEY, at timestamptz NOT NULL, way varchar(50) NOT NULL,
+			not_before timestamptz, trouble varchar(50) NOT NULL)`,
+		`CREATE TABLE rollbacks (id varchar(50) NOT NULL, at timestamptz NOT NULL DEFAULT clock_timestamp())`,
+	}
+	for _, group := range groups {
+		statements = append(statements, `CREATE TABLE `+group+` (order_id varchar(50) NOT NULL,
+			at timestamptz NOT NULL DEFAULT clock_timestamp(), attempt integer NOT NULL, replica varchar(50) NOT NULL)`,
+			`CREATE INDEX `+group+`_order ON `+group+` (order_id)`)
+	}
+	return statements
+}
+
+// businessDB is the database of the shop and the groups.
+type businessDB struct {
+	*sql.DB
+	mysql bool
+}
+
+// mysqlURL turns a DSN into a URL, in which a link can replace the host.
+func mysqlURL(dsn string) (string, error) {
+	cfg, err := mysql.ParseDSN(dsn)
+	if err != nil {
+		return "", err
+	}
+	u := url.URL{Scheme: onMySQL, User: url.UserPassword(cfg.User, cfg.Passwd), Host: cfg.Addr, Path: cfg.DBName}
+	return u.String(), nil
+}
+
+// openBusiness opens a pool. Unless idle is 0, the server ends a transaction that runs no statement for that long.
+func openBusiness(address string, idle time.Duration) (businessDB, error) {
+	u, err := url.Parse(address)
+	if err != nil {
+		return businessDB{}, err
+	}
+	if u.Scheme != onMySQL {
+		db, err := sql.Open("pgx", address+"&idle_in_transaction_session_timeout="+strconv.FormatInt(idle.Milliseconds(), 10))
+		return businessDB{DB: db}, err
+	}
+	dsn := u.User.String() + "@tcp(" + u.Host + ")" + u.Path + "?parseTime=true&time_zone=%27%2B00%3A00%27"
+	if idle > 0 {
+		dsn += "&wait_timeout=" + strconv.Itoa(int(idle.Seconds()))
+	}
+	db, err := sql.Open(onMySQL, dsn)
+	return businessDB{DB: db, mysql: true}, err
+}
+
+var mysqlWords = strings.NewReplacer("timestamptz", "datetime(6)", "clock_timestamp()", "now(6)", "now()", "now(6)")
+
+// sql translates a statement that has PostgreSQL's words and MySQL's placeholders.
+func (db businessDB) sql(query string) string {
+	if db.mysql {
+		return mysqlWords.Replace(query)
+	}
+	for n := 1; strings.Contains(query, "?"); n++ {
+		query = strings.Replace(query, "?", "$"+strconv.Itoa(n), 1)
+	}
+	return query
+}
+
+func (db businessDB) each(ctx context.Context, query string, args []any, read func(*sql.Rows) error) error {
+	return each(ctx, db.DB, db.sql(query), args, read)
+}
+
+// repeated returns n copies of text, separated by commas.
+func repeated(text string, n int) string { return text + strings.Repeat(", "+text, n-1) }
