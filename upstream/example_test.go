@@ -14,6 +14,7 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/backstopmq/backstop"
+	"github.com/backstopmq/backstop/backstopgorm"
 	"github.com/backstopmq/backstop/consumer"
 	"github.com/backstopmq/backstop/topology"
 	"github.com/backstopmq/backstop/upstream"
@@ -120,7 +121,7 @@ func ExampleTopic_SendTx_bun() {
 	// Output: invoice 1042: 250 cents
 }
 
-// With GORM, use the [backstop.Tx] as the connection pool of a session.
+// With GORM, use package backstopgorm.
 func ExampleTopic_SendTx_gorm() {
 	ctx, demo := context.Background(), startDemo()
 	defer demo.stop()
@@ -144,16 +145,14 @@ func ExampleTopic_SendTx_gorm() {
 		Cents int
 	}
 	for _, o := range []Order{{ID: "1041", Cents: 0}, {ID: "1042", Cents: 250}} {
-		err := backstop.InTx(ctx, db, func(tx *backstop.Tx) error {
-			session := orm.WithContext(ctx)
-			session.Statement.ConnPool = tx
-			if err := session.Table("orders").Create(&row{Key: o.ID, Cents: o.Cents}).Error; err != nil {
+		err := backstopgorm.InTx(ctx, orm, func(tx *gorm.DB) error {
+			if err := tx.Table("orders").Create(&row{Key: o.ID, Cents: o.Cents}).Error; err != nil {
 				return err
 			}
 			if o.Cents == 0 {
 				return errors.New("nothing to pay")
 			}
-			return paid.SendTx(ctx, tx, backstop.Message[Order]{Key: o.ID, Body: o})
+			return paid.SendTx(ctx, backstopgorm.Join(tx), backstop.Message[Order]{Key: o.ID, Body: o})
 		})
 		fmt.Printf("pay %s: %v\n", o.ID, err)
 	}

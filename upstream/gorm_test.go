@@ -31,7 +31,7 @@ var gormSetups = []gormSetup{
 	{name: "everything", resolver: true, prepareAlways: true, prepareInside: true},
 }
 
-// open returns a function that follows the recipe in docs/sending.md.
+// open returns a function that uses the Tx as a connection pool, as programs without backstopgorm do.
 func (g gormSetup) open(s *shop) func(context.Context, *backstop.Tx) *gorm.DB {
 	s.t.Helper()
 	dialector := func() gorm.Dialector { return postgres.New(postgres.Config{Conn: s.pgx}) }

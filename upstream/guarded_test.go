@@ -188,8 +188,8 @@ func TestSendUndoneByTheCallersOwnSavepointReachesNobody(t *testing.T) {
 			return errors.Join(saved, paid, undone, p.payIn(ctx, tx, name))
 		}))
 	})
-	// The check of a guarded send was already published by then, and its transaction did commit.
-	s.await(`SELECT key FROM ?schema.cases WHERE state = 'dead'`, "pgdriver-guarded-undone", "pgx-guarded-undone")
+	s.billing.WaitForReceipt(kept...)
 	s.WaitUntilSettled()
 	s.expectBilled(kept...)
+	s.expect(`SELECT key FROM ?schema.cases WHERE outcome IS DISTINCT FROM 'handled'`)
 }

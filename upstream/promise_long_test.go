@@ -18,8 +18,8 @@ import (
 // feature adds its row here. promise_sender_test.go and promise_shop_long_test.go have the code that runs them.
 
 var (
-	throughOutbox = []way{stored, delayedInTx}
-	everyWay      = []way{guarded, stored, delayedInTx, afterCommit, delayedSend, async, rapidSend}
+	throughOutbox = []way{stored, joined, delayedInTx}
+	everyWay      = []way{guarded, stored, joined, delayedInTx, afterCommit, delayedSend, async, rapidSend}
 )
 
 // kinds has a topic for each kind of group. Every sender sends its key to all of them.
@@ -119,7 +119,7 @@ var faults = []fault{
 		v.awaitExit()
 	}},
 	// The sender of a delayed message does not publish to the groups' queues; see delayed_test.go.
-	{name: "a-queue-refuses-the-message", ways: []way{guarded, stored, afterCommit, async, rapidSend}, publishFails: true, run: func(v *victim) {
+	{name: "a-queue-refuses-the-message", ways: []way{guarded, stored, joined, afterCommit, async, rapidSend}, publishFails: true, run: func(v *victim) {
 		defer v.s.refuseAll()()
 		v.finish()
 	}},

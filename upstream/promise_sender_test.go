@@ -15,7 +15,7 @@ import (
 	"github.com/backstopmq/backstop/upstream"
 )
 
-var inTransaction = []way{guarded, stored, delayedInTx}
+var inTransaction = []way{guarded, stored, joined, delayedInTx}
 
 // senderConfig is the one argument of runSender.
 type senderConfig struct {
@@ -110,7 +110,11 @@ func (s *sender) disturb(ctx context.Context) error {
 const insertOrder = `INSERT INTO orders (key, cents) VALUES ($1, 250)`
 
 func (s *sender) sendInTransaction(ctx context.Context) error {
-	err := backstop.InTx(ctx, s.db, func(tx *backstop.Tx) error {
+	inTx := backstop.InTx
+	if s.Way == joined {
+		inTx = inOwnTx
+	}
+	err := inTx(ctx, s.db, func(tx *backstop.Tx) error {
 		_, err := tx.ExecContext(ctx, insertOrder, s.Key)
 		for _, topic := range s.topics {
 			err = errors.Join(err, s.disturb(ctx), topic.SendTx(ctx, tx, s.message()))
@@ -122,6 +126,18 @@ func (s *sender) sendInTransaction(ctx context.Context) error {
 	}
 	fmt.Println("committed")
 	return s.disturb(ctx)
+}
+
+func inOwnTx(ctx context.Context, db *sql.DB, fn func(*backstop.Tx) error) error {
+	tx, err := db.BeginTx(ctx, nil)
+	if err != nil {
+		return err
+	}
+	defer tx.Rollback()
+	if err := fn(backstop.Join(tx)); err != nil {
+		return err
+	}
+	return tx.Commit()
 }
 
 func (s *sender) sendAfterCommit(ctx context.Context) error {

@@ -64,6 +64,7 @@ type way string
 const (
 	guarded     way = "guarded"
 	stored      way = "stored"
+	joined      way = "joined"
 	delayedInTx way = "delayed-in-tx"
 	afterCommit way = "after-commit"
 	delayedSend way = "delayed"

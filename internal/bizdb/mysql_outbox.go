@@ -23,6 +23,14 @@ const (
 	bodyColumn = "`body`"
 )
 
+// stateText returns the SQL for a state of a row that is not published.
+func stateText(state string) string {
+	if state == Failed {
+		return "'failed'"
+	}
+	return "'pending'"
+}
+
 // insert writes a row for each message, and sets the message's RowID.
 func (s *mysqlSession) insert(ctx context.Context, t OutboxTable, batch []Outgoing) error {
 	for len(batch) > 0 {
@@ -98,7 +106,7 @@ func (mysql) read(ctx context.Context, tx *Tx, state string, ids []int64) ([]Out
 		return err
 	}, fmt.Sprintf(`SELECT id, topic, %s, coalesce(%s, 0), %s, resend, coalesce(headers, 'null'), content_type, exchange,
 		routing_key, %s, parts FROM %s WHERE id IN (%s) AND state = %s ORDER BY id LIMIT %d`,
-		keyColumn, micros("sent_at"), micros("not_before"), bodyColumn, byID, idList(ids), hexText(state), len(ids)))
+		keyColumn, micros("sent_at"), micros("not_before"), bodyColumn, byID, idList(ids), stateText(state), len(ids)))
 	if err != nil {
 		return nil, err
 	}
@@ -139,7 +147,7 @@ func (d mysql) claim(ctx context.Context, tx *Tx, state string, overdue, lease t
 		return err
 	}, fmt.Sprintf(`SELECT id, coalesce(octet_length(%s), 0) + coalesce(octet_length(headers), 0) + parts * %d FROM %s
 		WHERE state = %s AND due_at <= %s ORDER BY due_at LIMIT %d FOR UPDATE SKIP LOCKED`,
-		bodyColumn, partBytes, byDue, hexText(state), mysqlAfter(-overdue), batchRows))
+		bodyColumn, partBytes, byDue, stateText(state), mysqlAfter(-overdue), batchRows))
 	if err != nil || len(ids) == 0 {
 		return nil, err
 	}
@@ -176,7 +184,7 @@ func (d mysql) markRefused(ctx context.Context, tx *Tx, t OutboxTable, r Refusal
 		byRefusals[refusals+r.Count] = append(byRefusals[refusals+r.Count], id)
 		return err
 	}, fmt.Sprintf(`SELECT id, refusals FROM %s WHERE id IN (%s) AND state = %s LIMIT %d FOR UPDATE SKIP LOCKED`,
-		byID, idList(r.IDs), hexText(r.State), len(r.IDs)))
+		byID, idList(r.IDs), stateText(r.State), len(r.IDs)))
 	if err != nil {
 		return nil, err
 	}
@@ -189,7 +197,7 @@ func (d mysql) markRefused(ctx context.Context, tx *Tx, t OutboxTable, r Refusal
 			wait = min(t.SweepEvery<<min(max(refusals-t.Tries, 0), 16), maxRetryWait)
 		}
 		err := d.update(ctx, tx, ids, fmt.Sprintf(`state = %s, refusals = %d, cause = %s, due_at = %s`,
-			hexText(state), refusals, hexOrNull(r.Cause), mysqlAfter(wait)))
+			stateText(state), refusals, hexOrNull(r.Cause), mysqlAfter(wait)))
 		if err != nil {
 			return nil, err
 		}
@@ -237,7 +245,7 @@ func (mysql) count(ctx context.Context, tx *Tx, c *OutboxCount) error {
 	err := queryRow(ctx, tx.driver, []any{&c.Rows, &c.AgeSeconds}, fmt.Sprintf(`
 		SELECT count(*), coalesce(TIMESTAMPDIFF(MICROSECOND, min(sent_at), UTC_TIMESTAMP(6)), 0)
 		FROM (SELECT sent_at FROM %s WHERE state = %s ORDER BY due_at LIMIT %d) counted`,
-		byDue, hexText(c.State), maxCountedRows))
+		byDue, stateText(c.State), maxCountedRows))
 	c.AgeSeconds = max(c.AgeSeconds/1e6, 0)
 	return err
 }
@@ -245,7 +253,7 @@ func (mysql) count(ctx context.Context, tx *Tx, c *OutboxCount) error {
 // mysqlPage selects the matching rows after an ID.
 func (f OutboxFilter) mysqlPage(after int64) string {
 	where := fmt.Sprintf(`state IN (%s, %s) AND id > %d`,
-		hexText(cmp.Or(f.State, Pending)), hexText(cmp.Or(f.State, Failed)), after)
+		stateText(cmp.Or(f.State, Pending)), stateText(cmp.Or(f.State, Failed)), after)
 	if f.Topic != "" {
 		where += ` AND topic = ` + hexText(f.Topic)
 	}

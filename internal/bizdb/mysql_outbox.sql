@@ -2,8 +2,7 @@
 -- no character set or collation changes it.
 CREATE TABLE IF NOT EXISTS backstop_outbox (
     id           bigint NOT NULL AUTO_INCREMENT PRIMARY KEY,
-    -- pending, published or failed.
-    state        varbinary(9) NOT NULL DEFAULT 'pending',
+    state        enum('pending', 'published', 'failed') NOT NULL DEFAULT 'pending',
     -- When the sweep takes a pending or failed row, or when the row was published.
     due_at       datetime(6) NOT NULL,
     refusals     integer NOT NULL DEFAULT 0,

@@ -59,7 +59,7 @@ type Item struct {
 	Attempt int `json:"attempt,omitempty"`
 	// Priority is set in the success event of a message that has an AMQP priority.
 	Priority int `json:"priority,omitempty"`
-	// Guard is the id of the sender's PostgreSQL transaction.
+	// Guard is the id of the sender's PostgreSQL transaction, or of the lock that its MySQL transaction holds.
 	Guard   string            `json:"guard,omitempty"`
 	Headers map[string]string `json:"headers,omitempty"`
 	Copy    *Copy             `json:"copy,omitempty"`
