@@ -19,8 +19,9 @@ const (
 	// One query asks for at most readBackRows rows, and adds no more once their bodies have readBackBytes.
 	readBackRows  = 1000
 	readBackBytes = 8 << 20
-	// maxAwaitedRows limits the rows that are remembered. A sweep publishes any row that does not fit.
+	// These limit the rows that are remembered. A sweep publishes the others.
 	maxAwaitedRows = 50_000
+	maxAwaitedAge  = 30 * time.Second
 )
 
 // readBack publishes the outbox rows of transactions whose COMMIT Backstop does not see. It looks for those rows until
@@ -84,7 +85,7 @@ func (r *readBack) due() (due map[int64]*awaitedRow, waiting bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.awaited = slices.DeleteFunc(r.awaited, func(row *awaitedRow) bool {
-		return row.found || now.Sub(row.written) >= r.SweepEvery
+		return row.found || now.Sub(row.written) >= min(r.SweepEvery, maxAwaitedAge)
 	})
 	slices.SortStableFunc(r.awaited, func(a, b *awaitedRow) int { return a.next.Compare(b.next) })
 	due = map[int64]*awaitedRow{}

@@ -177,11 +177,13 @@ func (tx *Tx) releaseConn(ctx context.Context) {
 
 // dropReadOnly closes a connection that a failover has left on the old primary, and the idle ones with it.
 func dropReadOnly(ctx context.Context, db *sql.DB, conn *sql.Conn) {
-	// If db borrows from a pgxpool, Drop only returns the connection to that pool. The pool closes it if it is in a
-	// transaction.
-	limited, cancel := context.WithTimeout(ctx, cleanUpTimeout)
-	defer cancel()
-	_, _ = conn.ExecContext(limited, `BEGIN`)
+	if knownDialect(db) == (postgres{}) {
+		// If db borrows from a pgxpool, Drop only returns the connection to that pool. The pool closes it if it is in
+		// a transaction.
+		ctx, cancel := context.WithTimeout(ctx, cleanUpTimeout)
+		defer cancel()
+		_, _ = conn.ExecContext(ctx, `BEGIN`)
+	}
 	outage.Drop(conn)
 	outage.DropIdle(ctx, db)
 }

@@ -38,8 +38,8 @@ type mysqlSend struct {
 
 const wholeTransaction = "SAVEPOINT backstop_transaction"
 
-var errEndedEarly = errors.New("the server ended the transaction early: either the error of a deadlock was ignored, " +
-	"or a statement or procedure committed or rolled back")
+var errEndedEarly = errors.New("the server ended the transaction early, " +
+	"because of a deadlock or of a statement that commits or rolls back")
 
 func (mysql) newSession(tx *Tx) session { return &mysqlSession{tx: tx} }
 

@@ -8,6 +8,8 @@ import (
 	"testing"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/jackc/pgx/v5/stdlib"
 	"gorm.io/gorm"
 
 	"github.com/backstopmq/backstop"
@@ -84,6 +86,28 @@ func TestAdaptersSendFromHooksAndRefuseMistakesByName(t *testing.T) {
 	s.Group("orders.unchecked", "billing").WaitForReceipt("hook", "first", "second", "joined")
 	s.expectRows("copies", "hook", "first", "second", "joined")
 	s.expectRows("orders", "hook")
+}
+
+func TestAPgxPoolDropsAConnectionThatHasBecomeReadOnly(t *testing.T) {
+	t.Parallel()
+	s := startShop(t, pairs[0])
+	ctx := t.Context()
+	pool, err := pgxpool.New(ctx, s.DatabaseURL+"&pool_max_conns=1")
+	must(t, err)
+	defer pool.Close()
+	db := stdlib.OpenDBFromPool(pool)
+	defer db.Close()
+	for _, write := range []func() error{
+		func() error { return sqlClient(s, db).managed(func(x tx) error { return x.insert("orders", "sql") }) },
+		func() error {
+			return backstoppgx.InTx(ctx, pool, func(p pgx.Tx) error { return pgxTx(ctx, p).insert("orders", "pgx") })
+		},
+	} {
+		_, err := pool.Exec(ctx, `SET default_transaction_read_only = on`)
+		must(t, err)
+		expectError(t, write(), "read-only")
+		must(t, write())
+	}
 }
 
 func TestAServiceLinksOnlyTheDriversThatItUses(t *testing.T) {

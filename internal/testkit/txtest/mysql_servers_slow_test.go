@@ -109,6 +109,27 @@ func TestMySQLServerThatSomeoneElseConfigured(t *testing.T) {
 		s.expectRows("invoices", "lost attempt 1", "queued attempt 0")
 	})
 
+	t.Run("the documented privileges are enough", func(t *testing.T) {
+		s := start(t)
+		cfg, err := mysql.ParseDSN(s.DatabaseURL)
+		must(t, err)
+		s.exec(`CREATE USER shop IDENTIFIED BY '` + cfg.Passwd + `'`)
+		for _, table := range []string{"backstop_outbox", "backstop_outbox_parts", "backstop_inbox", "orders", "invoices"} {
+			s.exec(`GRANT SELECT, INSERT, UPDATE, DELETE ON ` + table + ` TO shop`)
+		}
+		cfg.User = "shop"
+		s.client = sqlClient(s, s.open("mysql", cfg.FormatDSN()))
+		must(t, errors.Join(upstream.Migrate(t.Context(), s.db), consumer.Migrate(t.Context(), s.db)))
+		p := s.startSender(upstream.Config{Outbox: upstream.OutboxConfig{Retention: time.Millisecond}})
+		must(t, s.managed(func(x tx) error { return p.pay(x, "guarded") }))
+		must(t, s.own(func(x tx) error { return p.pay(x, "joined") }))
+		s.lose(2)
+		c := s.consumeWith(consumer.Config{}, consumer.Subscription[string]{Topic: "orders.paid"}, insertInto("invoices"))
+		s.WaitFor("the consumer to be ready", c.Ready)
+		s.billing.WaitForReceipt("guarded", "joined")
+		s.await(`SELECT id FROM backstop_outbox`)
+	})
+
 	t.Run("a setting that cannot work is refused by name", func(t *testing.T) {
 		s := start(t)
 		refused := func(settings, text string) {
