@@ -211,6 +211,19 @@ func TestMySQLHousekeepingAndRunningTransactionsDoNotWaitForEachOther(t *testing
 	}
 }
 
+// A handler that takes a lock and then reads must see what was committed while it waited.
+func TestMySQLInboxDoesNotFixTheHandlersSnapshot(t *testing.T) {
+	t.Parallel()
+	ctx, db := t.Context(), openMySQL(t, "")
+	in := &bizdb.GroupInbox{DB: db, Topic: "orders.paid", Group: "billing", IdleTimeout: time.Minute}
+	noError(t, in.Begin(ctx, func(tx *bizdb.Tx) error {
+		_, _, err := in.Record(ctx, tx, outgoing("old", 0).Message)
+		noError(t, err)
+		store(t, bizdb.OutboxTable{DB: db}, outgoing("meanwhile", 0))
+		return tx.QueryRow(ctx, `SELECT id FROM backstop_outbox`).Scan(new(int))
+	}))
+}
+
 func TestMySQLRowIDsAreRightWhileOthersInsert(t *testing.T) {
 	t.Parallel()
 	outbox := bizdb.OutboxTable{DB: openMySQL(t, "auto_increment_increment=3")}

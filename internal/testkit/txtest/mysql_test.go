@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"strconv"
 	"strings"
 	"sync"
 	"testing"
@@ -266,26 +265,16 @@ func TestMySQLConnectionGoesBackToItsPoolAsItWasHoweverTheTransactionEnds(t *tes
 	expectClean("a handler")
 }
 
-func TestMySQLInboxLeavesTheHandlersSnapshotOpenAndRefusesAMessageOlderThanItsPurge(t *testing.T) {
+func TestMySQLInboxRefusesAMessageOlderThanItsPurge(t *testing.T) {
 	t.Parallel()
 	s := startShop(t, mysqlPair(oddSettings))
 	p := s.startSender(upstream.Config{})
+	s.StopCallback() // so that the lost message is resent only after the purge
 	must(t, p.paid.Send(t.Context(), message("old")))
 	s.exec(`INSERT INTO backstop_inbox SELECT '` + s.Topic("orders.paid") + `', 'billing', 'purged', 0, UTC_TIMESTAMP(6)`)
 
-	c, err := consumer.New(consumer.Config{BrokerURL: s.BrokerURL, DB: s.DB, Log: s.Log, InboxRetention: time.Second})
-	must(t, err)
-	must(t, s.handle(c, consumer.Subscription[string]{Topic: s.Topic("orders.paid"), Group: "billing"},
-		func(t tx, d consumer.Delivery[string]) error {
-			// Another connection commits a row. At REPEATABLE READ, the handler sees it only if it has no snapshot yet.
-			_, err := s.DB.Exec(insertSQL("copies", d.Key))
-			var seen int
-			err = cmp.Or(err, t.handle.QueryRowContext(s.t.Context(), `SELECT count(*) FROM copies`).Scan(&seen))
-			return cmp.Or(err, t.insert("invoices", d.Key+" saw "+strconv.Itoa(seen)))
-		}))
 	s.lose(1)
-	s.StopCallback() // so that "old" is resent only after the purge
-	s.Go(c.Run)
+	s.consumeWith(consumer.Config{InboxRetention: time.Second}, consumer.Subscription[string]{Topic: "orders.paid"}, insertInto("invoices"))
 	s.await(`SELECT i.key FROM backstop_inbox i`, "")
 	s.exec(insertSQL("orders", "old"))
 	s.StartCallback()
@@ -295,5 +284,5 @@ func TestMySQLInboxLeavesTheHandlersSnapshotOpenAndRefusesAMessageOlderThanItsPu
 	if c := s.billing.WaitForCase("old", "dead"); !strings.Contains(c.Cause, "before the inbox's last purge") {
 		t.Errorf("the case is %+v", c)
 	}
-	s.expectRows("invoices", "new saw 1")
+	s.expectRows("invoices", "new")
 }
