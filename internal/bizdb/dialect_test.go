@@ -14,7 +14,8 @@ func TestOnlySupportedVersionsHaveADialectAndOthersAreRefusedByName(t *testing.T
 		"5.7.25-OceanBase_CE-v4.3.0.1": nil, "CockroachDB CCL v24.1.0": nil, "24.8.4.13": nil, "v1.1.3": nil,
 	} {
 		got, err := dialectOfVersion(version)
-		if got != want || want == nil && !(isUnusable(err) && strings.Contains(err.Error(), version)) {
+		refusedByName := isUnusable(err) && strings.Contains(err.Error(), version)
+		if got != want || want == nil && !refusedByName {
 			t.Errorf("%q gives %T and the error %v, want %T", version, got, err, want)
 		}
 	}

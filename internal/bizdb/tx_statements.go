@@ -52,7 +52,7 @@ func (tx *Tx) Query(ctx context.Context, query string, args ...any) (*sql.Rows, 
 	if err != nil {
 		return nil, err
 	}
-	tx.rows, err = tx.sql.QueryContext(ctx, query, args...) //nolint:rowserrcheck // the user and Tx.failed check it
+	tx.rows, err = tx.sql.QueryContext(ctx, query, args...)
 	tx.after(err)
 	return tx.rows, err
 }

@@ -56,7 +56,7 @@ func TestMySQLGuardHoldsTheCaseWhileTheTransactionRunsAndTellsACommitFromARollba
 var careless = map[string]func(context.Context, sqlcDBTX, string){
 	"exec": func(ctx context.Context, db sqlcDBTX, query string) { _, _ = db.ExecContext(ctx, query) },
 	"query": func(ctx context.Context, db sqlcDBTX, query string) {
-		if rows, err := db.QueryContext(ctx, query); err == nil { //nolint:rowserrcheck // that is the mistake
+		if rows, err := db.QueryContext(ctx, query); err == nil {
 			_ = rows.Close()
 		}
 	},
