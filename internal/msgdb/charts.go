@@ -57,29 +57,25 @@ func (db *DB) UpdateCharts(ctx context.Context) (behind bool, err error) {
 	return behind, nil
 }
 
-// hasFirstSend is an SQL condition on b, a group's receipts in one bar: at least one of them is for a message that was
-// not resent. The first receipt usually decides this. A resend carries the time of the first send, so it is never the
-// fastest message, and a bar that has only resends says nothing about the lag.
-const hasFirstSend = `(
-	SELECT true FROM ?schema.receipts r
-	WHERE handled_at BETWEEN b.first_at AND b.last_at AND group_id = b.group_id AND (
+// showsLag is an SQL condition on receipt r. A resend carries the time of the first send, so it says nothing about the
+// lag. Looking for resends is skipped where it would not matter: for a fast message, and for an old receipt.
+const showsLag = `CASE WHEN handled_at < now() - interval '70 seconds' THEN false
+	WHEN handled_at - sent_at < interval '1 second' THEN true ELSE (
 		SELECT true FROM ?schema.case_events WHERE kind IN ('resent', 'replay', 'dead_letter') AND case_id = (
-			SELECT id FROM ?schema.cases WHERE (group_id, key, generation) = (r.group_id, r.key, r.generation)) LIMIT 1) IS NULL
-	ORDER BY handled_at LIMIT 1)`
+			SELECT id FROM ?schema.cases WHERE (group_id, key, generation) = (r.group_id, r.key, r.generation)) LIMIT 1) IS NULL END`
 
 func addCounts(ctx context.Context, tx bun.Tx, since, until time.Time) error {
 	steps := column([]time.Duration{StepFinest, StepMinute, StepHalfHour, StepThreeHours}, seconds)
+	// The planner expects each subquery to run for each row, and would spend longer compiling than counting.
 	_, err := tx.ExecContext(ctx, `
+		SET LOCAL jit = off;
 		WITH steps AS (
 			SELECT step, (floor(date_part('epoch', now()) / step)::bigint - ?4) * step AS expired FROM unnest(?2::integer[]) AS step
-		), received AS (
-			SELECT group_id, floor(date_part('epoch', handled_at) / ?3)::bigint * ?3 AS start, count(*) AS handled,
-				date_part('epoch', min(handled_at - sent_at)) AS lag, min(handled_at) AS first_at, max(handled_at) AS last_at
-			FROM ?schema.receipts WHERE handled_at >= ?0 AND handled_at < ?1 GROUP BY 1, 2
 		), counts AS (
-			SELECT group_id, start, handled, 0 AS resent, 0 AS dead,
-				CASE WHEN last_at < now() - interval '1 minute' THEN NULL WHEN `+hasFirstSend+` THEN lag END AS lag
-			FROM received b
+			SELECT group_id, floor(date_part('epoch', handled_at) / ?3)::bigint * ?3 AS start,
+				count(*) AS handled, 0 AS resent, 0 AS dead,
+				date_part('epoch', min(handled_at - sent_at) FILTER (WHERE `+showsLag+`)) AS lag
+			FROM ?schema.receipts r WHERE handled_at >= ?0 AND handled_at < ?1 GROUP BY 1, 2
 			UNION ALL
 			SELECT (SELECT group_id FROM ?schema.cases WHERE id = e.case_id), floor(date_part('epoch', at))::bigint,
 				0, (kind = 'resent')::integer, (state = 'dead' AND 'dead' IS DISTINCT FROM (

@@ -2,7 +2,9 @@ package ops_test
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -10,12 +12,14 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/backstopmq/backstop/internal/broker"
 	"github.com/backstopmq/backstop/internal/cases"
 	"github.com/backstopmq/backstop/internal/msgdb"
 	"github.com/backstopmq/backstop/internal/ops"
 	"github.com/backstopmq/backstop/internal/ops/bulk"
 	"github.com/backstopmq/backstop/internal/ops/input"
 	"github.com/backstopmq/backstop/internal/testkit/dbtest"
+	"github.com/backstopmq/backstop/internal/testkit/testlink"
 	"github.com/backstopmq/backstop/internal/wire"
 )
 
@@ -105,6 +109,23 @@ func TestAReplayDoesNotShowAsLag(t *testing.T) {
 	}
 	if lag := cmp.Or(groups[1].LagSeconds, new(0.0)); (*lag < 290 || *lag > 400) && time.Since(began) < 45*time.Second {
 		t.Errorf("shipping has a lag of %v s, want 5 minutes", *lag)
+	}
+}
+
+func TestAnOutageOfTheBrokerIsNotBlamedOnTheMessageDB(t *testing.T) {
+	b := newCaseDB(t)
+	link := testlink.New(t, os.Getenv("BACKSTOP_AMQP_URL"))
+	link.Cut()
+	dialer, err := broker.NewDialer(link.URL, nil)
+	b.must(err)
+	a := ops.New(ops.Config{DB: b.db, Broker: dialer})
+	defer a.Close()
+	o, err := a.Overview(t.Context(), ops.OverviewRequest{})
+	b.must(err)
+	err = a.NameOutage(a.Parked(t.Context(), ops.ParkedRequest{}, nil))
+	const want = "the broker is unavailable"
+	if !errors.Is(err, input.ErrUnavailable) || !strings.Contains(err.Error(), want) || !strings.HasPrefix(o.BrokerError, want) {
+		t.Errorf("got %v and %q, want %q", err, o.BrokerError, want)
 	}
 }
 

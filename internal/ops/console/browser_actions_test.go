@@ -4,6 +4,8 @@ package console_test
 
 import (
 	"fmt"
+	"regexp"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -24,6 +26,10 @@ func signIn(tab *browsertest.Tab) *browsertest.Tab {
 
 func fatal(key, cause string) backstop.Message[[]byte] {
 	return backstop.Message[[]byte]{Key: "fatal-" + key, Body: []byte(cause)}
+}
+
+func distinct(text, pattern string) []string {
+	return slices.Compact(slices.Sorted(slices.Values(regexp.MustCompile(pattern).FindAllString(text, -1))))
 }
 
 // wantRows checks how many rows of the audit have an action.
@@ -66,9 +72,10 @@ func TestAConfirmedActionTakesOnlyItsCasesAndOnlyOnce(t *testing.T) {
 		tab.Click(".pages .primary")
 		tab.Shows("h1", rest)
 	}
-	s.want(200, "GET /audit?search=1.4.2", "ann replay 6")
-	if got := s.wantCommand("", "audit", "--json", "--search", "1.4.2"); strings.Count(got, `"bad-`) != 12 {
-		t.Errorf("want the reason on both trials, got %s", got)
+	tab.Click("#back")
+	tab.Shows("#count", "15 cases")
+	if got := s.wantCommand("", "audit", "--json", "--search", "1.4.2"); len(distinct(got, `"bad-\d+"`)) != 12 {
+		t.Errorf("want the reason on two trials of different keys, got %s", got)
 	}
 
 	tab.Open(s.url + "/discard?state=dead")

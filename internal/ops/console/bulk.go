@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"strings"
 	"time"
 
 	"github.com/backstopmq/backstop/internal/ops"
@@ -36,6 +37,8 @@ type confirmPage struct {
 	bulk.Preview
 	// Oldest has the first of the cases that will be changed.
 	Oldest []ops.Case
+	// Cancel is the page to go back to.
+	Cancel string
 }
 
 // confirm shows the cases that an operation would change, and its form limits the operation to them. It also sets
@@ -43,7 +46,10 @@ type confirmPage struct {
 // a trial has neither the cases of the trial nor newer ones.
 func (c *console) confirm(v verb) func(*http.Request) (confirmPage, error) {
 	return func(r *http.Request) (p confirmPage, err error) {
-		p.Verb = v
+		p.Verb, p.Cancel = v, referrer(r)
+		if strings.HasPrefix(p.Cancel, v.Path) { // the report of a trial cannot be opened again
+			p.Cancel = "/cases"
+		}
 		if p.Filter, err = filterOf(r); err != nil {
 			return p, err
 		}

@@ -45,7 +45,7 @@ type console struct {
 
 // Handler serves the console at /.
 func Handler(cfg Config) http.Handler {
-	c := &console{Config: cfg, message: newView("message", "", ""), signInPage: newView("signin", "Sign in", "")}
+	c := &console{Config: cfg, message: newView("message", "", "").fixed(), signInPage: newView("signin", "Sign in", "")}
 	pages := http.NewServeMux()
 	pages.Handle("GET /{$}", show(c, newView("overview", "Overview", "/"), c.overview))
 	pages.Handle("POST /pause", c.change(c.pause))

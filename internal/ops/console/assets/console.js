@@ -147,6 +147,7 @@ document.addEventListener("submit", ({ target, submitter }) => {
 document.addEventListener("toggle", ({ target, newState }) => {
   if (target.matches("form[popover]") && newState === "closed") {
     target.reset();
+    target.querySelectorAll("button").forEach((button) => (button.disabled = false));
     refreshAfter(0);
   }
 }, { capture: true });
