@@ -68,7 +68,10 @@ func (a *Admin) NameOutage(err error) error { return input.NameOutage(a.db, err)
 
 // nameBrokerOutage is like [Admin.NameOutage], for the error of a request to the broker.
 func nameBrokerOutage(err error) error {
-	if errors.Is(err, input.ErrUnavailable) || !outage.Is(err) && !errors.Is(err, amqp.ErrClosed) {
+	// The client reports a broken connection as a frame error, and the broker its shutdown as a forced close.
+	closed, ok := errors.AsType[*amqp.Error](err)
+	lost := errors.Is(err, amqp.ErrClosed) || ok && (closed.Code == amqp.FrameError || closed.Code == amqp.ConnectionForced)
+	if errors.Is(err, input.ErrUnavailable) || !lost && !outage.Is(err) {
 		return err
 	}
 	return input.Unavailablef(`the broker is unavailable: %w; check RabbitMQ, or run "backstop doctor"`, err)
