@@ -4,13 +4,10 @@ package reconcile
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net/http"
 	"slices"
 	"time"
-
-	"connectrpc.com/connect"
 
 	"github.com/backstopmq/backstop/internal/cases"
 	"github.com/backstopmq/backstop/internal/msgdb"
@@ -20,17 +17,10 @@ import (
 )
 
 const (
-	// The requested time window grows while the responses are small. It shrinks when the upstream reports too many
-	// keys or is too slow.
-	firstWindow   = 5 * time.Minute
-	longestWindow = time.Hour
-	keyBatch      = 1000
+	keyBatch = 1000
 	// slack allows "--since 7d" when the horizon is seven days.
 	slack = time.Minute
 )
-
-// ErrNotListed means that the topic has no upstream that can list its keys.
-var ErrNotListed = errors.New("its keys cannot be listed")
 
 // Reconciler reconciles topics.
 type Reconciler struct {
@@ -63,28 +53,17 @@ func (r Reconciler) Run(ctx context.Context, t *msgdb.Topic, since, until time.T
 
 // Try asks an upstream for a topic's keys of one millisecond, to see whether the topic can be reconciled.
 func (r Reconciler) Try(ctx context.Context, topic, upstream string) error {
-	up, err := r.upstream(upstream)
+	lister, err := NewLister(r.Upstreams, upstream, r.Transport)
 	if err != nil {
 		return err
 	}
 	now := time.Now().UnixMilli()
-	_, err = r.list(ctx, up, &rpc.ListKeysRequest{Topic: topic, Since: now - 1, Until: now})
+	_, err = lister.list(ctx, &rpc.ListKeysRequest{Topic: topic, Since: now - 1, Until: now})
 	return err
 }
 
-func (r Reconciler) upstream(name string) (topology.Upstream, error) {
-	i := slices.IndexFunc(r.Upstreams, func(u topology.Upstream) bool { return u.Name == name })
-	if name == "" {
-		return topology.Upstream{},
-			fmt.Errorf("%w: the topic has no upstream; give it one whose TopicConfig has Load and ListKeys", ErrNotListed)
-	} else if i < 0 {
-		return topology.Upstream{}, fmt.Errorf("backstop.yaml has no upstream %q; add it under upstreams", name)
-	}
-	return r.Upstreams[i], nil
-}
-
 func (r Reconciler) run(ctx context.Context, t *msgdb.Topic, until time.Time, res *Result, progress func(Result) error) error {
-	up, err := r.upstream(t.Upstream)
+	lister, err := NewLister(r.Upstreams, t.Upstream, r.Transport)
 	if err != nil {
 		return err
 	}
@@ -99,60 +78,17 @@ func (r Reconciler) run(ctx context.Context, t *msgdb.Topic, until time.Time, re
 	}
 	res.Until = slices.MaxFunc([]time.Time{res.Until, oldest}, time.Time.Compare).Truncate(time.Millisecond)
 
-	for window := firstWindow; res.Until.Before(until); {
-		end := windowEnd(t, res.Until, window, until)
-		keys, err := r.list(ctx, up, &rpc.ListKeysRequest{Topic: t.Name, Since: res.Until.UnixMilli(), Until: end.UnixMilli()})
-		switch code, length := connect.CodeOf(err), end.Sub(res.Until); {
-		case code == connect.CodeResourceExhausted && length > time.Millisecond,
-			code == connect.CodeDeadlineExceeded && length > time.Minute && ctx.Err() == nil:
-			window = max(length/2, time.Millisecond).Truncate(time.Millisecond)
-			continue
-		case err != nil:
-			return err
-		case len(keys) < rpc.MaxListedKeys/4:
-			window = min(2*window, longestWindow)
-		}
-		for some := range slices.Chunk(keys, keyBatch) {
-			opened, err := r.open(ctx, t, some, res.Until, end, now)
+	return lister.Walk(ctx, t, res.Until, until, func(w Window) error {
+		for some := range slices.Chunk(w.Keys, keyBatch) {
+			opened, err := r.open(ctx, t, some, w.Start, w.End, now)
 			res.Opened += opened
 			if err != nil {
 				return err
 			}
 		}
-		res.Keys, res.Until = res.Keys+len(keys), end
-		if err := progress(*res); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// windowEnd returns the end of a window. A window ends early at the time when a group was added, so that each group
-// expects either all keys of the window or none.
-func windowEnd(t *msgdb.Topic, start time.Time, length time.Duration, until time.Time) time.Time {
-	ends := []time.Time{start.Add(length), until}
-	for _, g := range t.Groups {
-		if added := g.ExpectedFrom.Truncate(time.Millisecond); added.After(start) {
-			ends = append(ends, added)
-		}
-	}
-	return slices.MinFunc(ends, time.Time.Compare)
-}
-
-func (r Reconciler) list(ctx context.Context, up topology.Upstream, req *rpc.ListKeysRequest) ([]string, error) {
-	ctx, cancel := context.WithTimeout(ctx, up.Timeout)
-	defer cancel()
-	res, err := rpc.NewClient(r.Transport, up.URL, up.Token).ListKeys(ctx, req)
-	switch code := connect.CodeOf(err); {
-	case code == connect.CodeUnimplemented, code == connect.CodeNotFound: // a 404, with or without a code
-		return nil, fmt.Errorf("%w: upstream %q: %w", ErrNotListed, up.Name, err)
-	case err != nil:
-		return nil, fmt.Errorf("upstream %q: %w", up.Name, err)
-	}
-	// Drop invalid keys. No message can have been sent with one, and the database would alter it.
-	keys := slices.DeleteFunc(res.Keys, func(key string) bool { return wire.CheckKey(key) != nil })
-	slices.Sort(keys)
-	return slices.Compact(keys), nil
+		res.Keys, res.Until = res.Keys+len(w.Keys), w.End
+		return progress(*res)
+	})
 }
 
 // open opens the missing cases for keys whose events happened between start and end. It uses end as their send
