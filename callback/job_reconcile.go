@@ -87,7 +87,7 @@ func (s *Service) reconcileSince(ctx context.Context, log *slog.Logger, t *msgdb
 
 func (s *Service) reconcile(ctx context.Context, log *slog.Logger, t *msgdb.Topic, since, until time.Time,
 	progress func(reached time.Time) error) (reconcile.Result, error) {
-	r := reconcile.Reconciler{DB: s.db, Upstreams: s.cfg.Spec.Upstreams, Transport: s.transport, Horizon: s.cfg.Horizon}
+	r := reconcile.Reconciler{DB: s.db, Upstreams: s.upstreamSettings(), Transport: s.transport, Horizon: s.cfg.Horizon}
 	sometimes := rate.Sometimes{Interval: progressEvery}
 	sometimes.Do(func() {}) // so that the first line is logged after one interval
 	res, err := r.Run(ctx, t, since, until, func(res reconcile.Result) error {

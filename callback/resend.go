@@ -48,7 +48,7 @@ func (t outcomeCounts) attrs() []any {
 // resendBatch claims up to limit due cases of a group, and processes the n cases that it gets. An error means that
 // a server is unavailable. The cases then become due again.
 func (r *resender) resendBatch(ctx context.Context, g *msgdb.Group) (n, limit int, err error) {
-	up := r.upstreams[g.Topic.Upstream]
+	up := r.upstreamOf(g)
 	limit, budget := copyBatch, confirmWait
 	if up != nil {
 		limit, budget = up.batch(), 2*up.Timeout
@@ -88,7 +88,7 @@ func (r *resender) resendClaims(ctx context.Context, g *msgdb.Group, claims []ms
 
 	sending, cancel := context.WithTimeout(ctx, budget)
 	defer cancel()
-	sendErr := cmp.Or(r.resendCopies(sending, g, fromCopy), r.upstreams[g.Topic.Upstream].resend(sending, g, fromLoader))
+	sendErr := cmp.Or(r.resendCopies(sending, g, fromCopy), r.upstreamOf(g).resend(sending, g, fromLoader))
 	r.logLoadFailures(g, fromLoader)
 	return all, cmp.Or(r.record(ctx, g, all), sendErr)
 }

@@ -15,6 +15,21 @@ import (
 	"github.com/backstopmq/backstop/topology"
 )
 
+// upstreamClients holds the client of each upstream, by name.
+type upstreamClients map[string]*upstream
+
+// upstreamOf returns the client for a group's resends, or nil if this replica has none.
+func (s *Service) upstreamOf(g *msgdb.Group) *upstream {
+	return (*s.upstreams.Load())[g.Topic.Upstream]
+}
+
+func (s *Service) upstreamSettings() (all []topology.Upstream) {
+	for _, u := range *s.upstreams.Load() {
+		all = append(all, u.Upstream)
+	}
+	return all
+}
+
 // upstream is a client of one resend endpoint.
 type upstream struct {
 	topology.Upstream
@@ -26,10 +41,9 @@ type upstream struct {
 }
 
 func newUpstream(u topology.Upstream, transport http.RoundTripper) *upstream {
-	u.Batch = min(u.Batch, u.Rate)
-	limiter := rate.NewLimiter(rate.Limit(u.Rate), u.Batch)
+	limiter := rate.NewLimiter(rate.Limit(u.Rate), min(u.Batch, u.Rate))
 	up := &upstream{Upstream: u, client: rpc.NewClient(transport, u.URL, u.Token), limiter: limiter}
-	up.size.Store(int64(u.Batch))
+	up.size.Store(int64(limiter.Burst()))
 	return up
 }
 
@@ -44,7 +58,7 @@ func (u *upstream) resend(ctx context.Context, g *msgdb.Group, attempts []*attem
 	err := errors.New("it is not in this replica's backstop.yaml; add it under upstreams")
 	if u != nil {
 		if err = u.ask(ctx, g, attempts); err == nil {
-			u.size.Store(int64(min(2*u.batch(), u.Batch)))
+			u.size.Store(int64(min(2*u.batch(), u.limiter.Burst())))
 			return nil
 		}
 		u.size.Store(int64(max(u.batch()/2, 1)))

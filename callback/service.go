@@ -53,6 +53,8 @@ type Config struct {
 	// A Spec also never undoes an adoption, and never returns a topic to earlier adopted names or to an earlier
 	// Upstream, Manual, KeyFrom, TTL or NoReceipts. The service logs a warning instead. Run "backstop topology
 	// apply" to make such a change.
+	//
+	// [Service.Reload] changes the upstreams and adds topics while the service runs.
 	Spec topology.Spec
 	// Grace is how long the service waits before it resends a message, once it has found that the message is no
 	// longer in the group's queue. A late success or hold event can arrive in this time. The default is 3 s, and
@@ -82,7 +84,6 @@ type Service struct {
 	dialer     *broker.Dialer
 	publishers *broker.Publishers
 	transport  *http.Transport
-	upstreams  map[string]*upstream
 	meter      telemetry.Meter
 	counters   counters
 	tracer     trace.Tracer
@@ -98,6 +99,9 @@ type Service struct {
 	reported reportedIncidents
 	// specAdded is closed once the spec is stored in the message DB.
 	specAdded chan struct{}
+	// upstreams is replaced as a whole, under reloading.
+	upstreams atomic.Pointer[upstreamClients]
+	reloading sync.Mutex
 
 	mu      sync.Mutex
 	intakes map[wire.Domain]*intake
@@ -124,7 +128,6 @@ func New(cfg Config) (*Service, error) {
 		cfg: cfg, db: imsgdb.From(cfg.DB), log: cfg.Log, dialer: dialer,
 		publishers: dialer.Publishers("callback", cfg.Log),
 		transport:  rpc.NewTransport(),
-		upstreams:  map[string]*upstream{},
 		declaring:  lifecycle.NewLoop("declare the topology", cfg.Log),
 		resending:  lifecycle.NewLoop("read the message DB", cfg.Log),
 		repair:     make(chan struct{}, 1),
@@ -137,9 +140,8 @@ func New(cfg Config) (*Service, error) {
 	}
 	s.counters = newCounters(s.meter)
 	s.declared.Store(new([]*itopology.Layout))
-	for _, u := range cfg.Spec.Upstreams {
-		s.upstreams[u.Name] = newUpstream(u, s.transport)
-	}
+	s.upstreams.Store(&upstreamClients{})
+	s.setUpstreams(cfg.Spec.Upstreams, nil)
 	return s, nil
 }
 

@@ -31,6 +31,27 @@ func (c *call) loadConfig(opts config.Options) (*config.Config, error) {
 	return config.Load(c.flags.String("config"), opts)
 }
 
+// loadConfigToCall loads the file with only the token of one topic's upstream, so that a team needs no other team's
+// secrets. If the file does not give the topic an upstream, the stored topic may name any, so it reads all tokens.
+func (c *call) loadConfigToCall(topic string) (*config.Config, error) {
+	cfg, err := c.loadConfig(config.Options{SkipTokens: true})
+	if err != nil {
+		return nil, err
+	}
+	for _, t := range cfg.Spec.Topics {
+		if t.Name == topic && t.Upstream != "" {
+			return c.loadConfig(config.Options{SkipTokens: true, UpstreamTokens: []string{t.Upstream}})
+		}
+	}
+	return c.loadConfig(config.Options{})
+}
+
+func (c *call) warnOfConflicts(ctx context.Context, cfg *config.Config) {
+	for _, conflict := range cfg.Conflicts {
+		c.log.WarnContext(ctx, conflict.Detail, "remedy", conflict.Remedy)
+	}
+}
+
 func (c *call) brokerURL() (string, error) {
 	return c.serverURL(envBrokerURL, "amqp://USER:PASSWORD@127.0.0.1:5672/")
 }

@@ -4,6 +4,8 @@ import (
 	"context"
 	"strings"
 
+	"github.com/urfave/cli/v2"
+
 	"github.com/backstopmq/backstop/internal/cli/doctor"
 )
 
@@ -13,14 +15,20 @@ func doctorCommand() command {
 		summary: "check the system for problems, and show how to fix them",
 		about: "It checks the configuration file, both servers, the topology, the queues, the cases and each upstream.\n" +
 			"It changes nothing. The exit status is 1 if it finds a problem.",
-		example: "backstop doctor\nbackstop doctor --config /etc/backstop/backstop.yaml --json",
-		run:     runDoctor,
+		example: "backstop doctor\nbackstop doctor --config /etc/backstop/backstop.yaml --json\n" +
+			"backstop doctor --domain orders",
+		flags: []cli.Flag{domainFlag()},
+		run:   runDoctor,
 	}
 }
 
 func runDoctor(ctx context.Context, c *call) error {
+	domains, err := c.domains()
+	if err != nil {
+		return err
+	}
 	return doctor.Run(ctx, doctor.Config{
-		File: c.flags.String("config"), Getenv: c.Getenv, OpenDatabase: c.database, NewDialer: c.dialer,
+		File: c.flags.String("config"), Domains: domains, Getenv: c.Getenv, OpenDatabase: c.database, NewDialer: c.dialer,
 		DescribeChange: describeTopologyChange, FormatTime: localTime,
 	}, func(f doctor.Finding) error {
 		text := printable(f.Detail)

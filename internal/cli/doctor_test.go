@@ -43,7 +43,7 @@ func TestTheDoctorNamesEachProblemOfARunningSystem(t *testing.T) {
 
 	r.configure("groups: [audit], check_after: 2s")
 	r.want(1, "doctor", "problem  topology    applying the file would set check_after of topic TOPIC: 1s -> 2s\n                     Remedy: run \"backstop topology apply\".\n",
-		"the file would add group audit", "the file does not have group billing", "--prune")
+		"the file would add group audit", "the file does not have group billing", "group billing has a consumer")
 	r.configure("groups: [billing], check_after: 1s")
 
 	r.want(0, "pause --topic TOPIC --by ada")

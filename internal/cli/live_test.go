@@ -31,7 +31,10 @@ type liveRig struct {
 
 func newLiveRig(t *testing.T, groups ...topology.Group) *liveRig {
 	t.Helper()
-	sys := backstoptest.New(t, backstoptest.Config{Topics: []topology.Topic{{Name: "orders.paid", Groups: groups}}})
+	return rigOf(t, backstoptest.New(t, backstoptest.Config{Topics: []topology.Topic{{Name: "orders.paid", Groups: groups}}}))
+}
+
+func rigOf(t *testing.T, sys *backstoptest.System) *liveRig {
 	return &liveRig{
 		System: sys, t: t, topic: sys.Topic("orders.paid"), file: filepath.Join(t.TempDir(), "backstop.yaml"),
 		env: map[string]string{envBrokerURL: sys.BrokerURL, envDatabaseURL: sys.MessageDB.URL, envDatabaseSchema: sys.MessageDB.Schema},

@@ -31,6 +31,7 @@ func serveCommand() command {
 		summary: "run the callback service, the scheduler and the console",
 		about: "It waits for the servers in " + envBrokerURL + " and " + envDatabaseURL + ", migrates the message DB\n" +
 			"and declares the topology. You can run any number of replicas.\n" +
+			"When the configuration changes, it picks up changed upstreams and new topics and groups.\n" +
 			"SIGTERM or Ctrl-C lets running work finish; a second signal stops the process immediately.",
 		example: "backstop serve\nbackstop serve --config /etc/backstop/backstop.yaml --listen :8080 --json",
 		flags: []cli.Flag{
@@ -65,7 +66,8 @@ type serveOptions struct {
 
 // serve runs the service that --config describes until ctx ends.
 func serve(ctx context.Context, c *call, opts serveOptions) error {
-	cfg, err := c.loadConfig(config.Options{})
+	file := &config.File{Path: c.flags.String("config"), Options: config.Options{Getenv: c.Getenv}}
+	cfg, err := file.Load()
 	if err != nil {
 		return err
 	}
@@ -91,6 +93,10 @@ func serve(ctx context.Context, c *call, opts serveOptions) error {
 		return fmt.Errorf("check %s: %w", envBrokerURL, err) // the other settings were validated with the file
 	}
 	jobs, triggers, err := c.newScheduler(cfg, db, service.Jobs(), metrics)
+	if err != nil {
+		return err
+	}
+	follow, err := c.followConfig(file, cfg, service, metrics)
 	if err != nil {
 		return err
 	}
@@ -120,7 +126,7 @@ func serve(ctx context.Context, c *call, opts serveOptions) error {
 			return unlessEnded(ctx, err)
 		}
 		server.ReadyWhen(func(ctx context.Context) error { return errors.Join(service.Ready(), db.Ping(ctx)) })
-		return c.runParts(ctx, server, append(triggers, service.Run, runAdmin, c.untilReady(service, opts.ready)))
+		return c.runParts(ctx, server, append(triggers, service.Run, runAdmin, follow, c.untilReady(service, opts.ready)))
 	})
 }
 

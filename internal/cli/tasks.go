@@ -49,11 +49,11 @@ func runTasks(ctx context.Context, c *call) error {
 	case !api && c.flags.IsSet("listen"):
 		return usagef("--listen applies only to the API; use --probes for the workers' health checks")
 	}
-	file := &config.TasksFile{
+	file := &config.File{
 		Path:    c.flags.String("config"),
 		Options: config.Options{Getenv: c.Getenv, SkipTokens: true, TaskAPI: api, TaskWorkers: workers},
 	}
-	block, badFile := file.Load()
+	block, badFile := c.tasksBlock(file.Load())
 	brokerURL, noBroker := c.brokerURL()
 	databaseURL, noDatabase := c.databaseURL()
 	if err := errors.Join(badFile, noBroker, noDatabase); err != nil {
@@ -124,14 +124,27 @@ func runTasks(ctx context.Context, c *call) error {
 	})
 }
 
+// tasksBlock returns the tasks block from the result of loading the file.
+func (c *call) tasksBlock(cfg *config.Config, err error) (*config.Tasks, error) {
+	if err != nil {
+		return nil, err
+	}
+	if cfg.Tasks == nil {
+		return nil, fmt.Errorf("%s has no tasks block; add one with a platform and callers, as docs/tasks.md shows",
+			c.flags.String("config"))
+	}
+	return cfg.Tasks, nil
+}
+
 // followTasks passes each valid change of the config file to the gateway.
-func (c *call) followTasks(file *config.TasksFile, first *config.Tasks, gateway *tasks.Gateway) runner {
+func (c *call) followTasks(file *config.File, first *config.Tasks, gateway *tasks.Gateway) runner {
 	return func(ctx context.Context) error {
-		file.Follow(ctx, func(next *config.Tasks, err error) {
+		file.Follow(ctx, func(cfg *config.Config, err error) (done bool) {
+			next, err := c.tasksBlock(cfg, err)
 			if err != nil {
 				gateway.Refused()
 				c.log.ErrorContext(ctx, "the changed config file is invalid; keeping the old settings", "error", err)
-				return
+				return true
 			}
 			gateway.Change(next.Settings)
 			c.log.InfoContext(ctx, "applied the changed config file")
@@ -139,6 +152,7 @@ func (c *call) followTasks(file *config.TasksFile, first *config.Tasks, gateway 
 				next.ResendURL != first.ResendURL || next.ResendToken != first.ResendToken {
 				c.log.WarnContext(ctx, "to apply a change of listen, topic or resend, restart both the gateway and serve")
 			}
+			return true
 		})
 		return nil
 	}

@@ -5,17 +5,20 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/urfave/cli/v2"
 
 	"github.com/backstopmq/backstop/internal/cli/config"
 	"github.com/backstopmq/backstop/internal/ops"
 	"github.com/backstopmq/backstop/internal/topology"
+	"github.com/backstopmq/backstop/internal/wire"
 )
 
 func topologyCommand() command {
 	flags := func() []cli.Flag {
 		return []cli.Flag{
+			domainFlag(),
 			boolFlag("prune", "remove topics and groups that are not in the file, delete their queues and close their cases"),
 			boolFlag("replace-queues", "replace queues whose settings differ from the file, such as an old ttl; keep their messages"),
 		}
@@ -39,11 +42,32 @@ func topologyCommand() command {
 			summary: "show the plan, then store the file's topics and declare them on the broker",
 			about: "Running replicas pick up the changes without a restart, and senders can keep sending. A new group\n" +
 				"must handle only the messages sent after it was added. It is safe to interrupt and to repeat.",
-			example: "backstop topology apply\nbackstop topology apply --prune",
+			example: "backstop topology apply\nbackstop topology apply --prune --domain orders",
 			flags:   append(flags(), byFlags()...),
 			run:     withBroker(applyTopology),
 		}},
 	}
+}
+
+// domainFlag returns the flag that [call.domains] reads.
+func domainFlag() cli.Flag {
+	return &cli.StringSliceFlag{Name: "domain",
+		Usage: "only domain `NAME`, the first segment of its topics; repeat the flag or use commas for several (default: all)"}
+}
+
+func (c *call) domains() (domains topology.Domains, _ error) {
+	for _, list := range c.flags.StringSlice("domain") {
+		for name := range strings.SplitSeq(list, ",") {
+			// An empty name must not select all domains: it may come from an unset shell variable.
+			name = strings.TrimSpace(name)
+			if wire.CheckTopic(name) != nil || strings.Contains(name, ".") {
+				return nil, usagef("--domain %.60q is not a domain; "+
+					"write the first segment of a topic, such as orders for orders.paid", name)
+			}
+			domains = append(domains, wire.Domain(name))
+		}
+	}
+	return domains, nil
 }
 
 func applyTopology(ctx context.Context, c *call, a *ops.Admin) error {
@@ -67,17 +91,23 @@ func applyTopology(ctx context.Context, c *call, a *ops.Admin) error {
 }
 
 func showTopologyPlan(ctx context.Context, c *call, a *ops.Admin) (topology.Plan, error) {
+	domains, err := c.domains()
+	if err != nil {
+		return topology.Plan{}, err
+	}
 	cfg, err := c.loadConfig(config.Options{SkipTokens: true})
 	if err != nil {
 		return topology.Plan{}, err
 	}
-	for _, conflict := range cfg.Conflicts {
-		c.log.WarnContext(ctx, conflict.Detail, "remedy", conflict.Remedy)
-	}
-	opts := topology.Options{Prune: c.flags.Bool("prune"), ReplaceQueues: c.flags.Bool("replace-queues")}
+	c.warnOfConflicts(ctx, cfg.WithSpec(domains.Spec(cfg.Spec)))
+	opts := topology.Options{Domains: domains, Prune: c.flags.Bool("prune"), ReplaceQueues: c.flags.Bool("replace-queues")}
 	plan, err := a.Topology().Plan(ctx, cfg.Spec, opts)
 	if err != nil {
 		return plan, err
+	}
+	if others := plan.DomainsNotInSpec(); len(others) > 0 && len(domains) == 0 {
+		c.log.WarnContext(ctx, "the file has no topic in these domains, so --prune removes all of theirs",
+			"domains", strings.Join(others, ", "), "remedy", "if they belong to another team, name your own with --domain")
 	}
 	if len(plan.Changes) == 0 && !c.flags.Bool("json") {
 		return plan, c.print(nil, "Nothing to change.")

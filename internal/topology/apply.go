@@ -12,7 +12,7 @@ import (
 )
 
 // Apply stores the plan's spec, makes the changes that are not skipped, and declares everything that the stored
-// topics need. It removes only what the plan shows, and records each removal in the audit log.
+// topics of its domains need. It removes only what the plan shows, and records each removal in the audit log.
 //
 // Senders and the callback service may keep running. After a failure, a new plan shows the remaining changes.
 func (m Manager) Apply(ctx context.Context, plan Plan, actor, reason string, progress func(done, total int)) error {
@@ -43,7 +43,7 @@ func (m Manager) Apply(ctx context.Context, plan Plan, actor, reason string, pro
 			return err
 		}
 	}
-	topics, err := m.DB.Topics(ctx)
+	topics, err := plan.domains.Stored(ctx, m.DB)
 	if err != nil {
 		return err
 	}
@@ -76,7 +76,7 @@ func (m Manager) Apply(ctx context.Context, plan Plan, actor, reason string, pro
 
 // checkClaims fails if a different message DB is using a domain that the plan would declare.
 func (m Manager) checkClaims(ctx context.Context, plan Plan) error {
-	stored, err := m.DB.Topics(ctx)
+	stored, err := plan.domains.Stored(ctx, m.DB)
 	for _, l := range Of(append(stored, msgdb.NewTopics(plan.spec)...)) {
 		err = cmp.Or(err, CheckClaim(ctx, m.Link, m.DB, l.Domain))
 	}

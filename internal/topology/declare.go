@@ -63,13 +63,21 @@ func (l *Layout) DeclareStored(ctx context.Context, link *broker.Link, db *msgdb
 	return problems, err
 }
 
-// extend declares the layout's exchanges and queues, and binds them. It calls missing before it creates a queue.
-func (l *Layout) extend(ctx context.Context, link *broker.Link, problems *Problems, missing func(queue string) error) error {
+// DeclareExchanges declares only the layout's exchanges.
+func (l *Layout) DeclareExchanges(ctx context.Context, link *broker.Link) error {
 	err := each(ctx, link, l.Exchanges, func(ch *amqp.Channel, e Exchange) error {
 		return ch.ExchangeDeclare(e.Name, e.Kind, true, false, false, false, nil)
 	})
 	if err != nil {
 		return fmt.Errorf("declare exchanges: %w", err)
+	}
+	return nil
+}
+
+// extend declares the layout's exchanges and queues, and binds them. It calls missing before it creates a queue.
+func (l *Layout) extend(ctx context.Context, link *broker.Link, problems *Problems, missing func(queue string) error) error {
+	if err := l.DeclareExchanges(ctx, link); err != nil {
+		return err
 	}
 	byQueue := map[string][]Binding{}
 	for _, b := range l.Bindings {

@@ -66,8 +66,10 @@ type Change struct {
 	group *msgdb.Group
 }
 
-// Options enable the changes that are skipped by default.
+// Options limit a plan, and enable the changes that are skipped by default.
 type Options struct {
+	// Domains limits the plan. Other domains are not compared, stored, pruned or declared.
+	Domains Domains
 	// Prune removes the topics and groups that are not in the spec.
 	Prune bool
 	// ReplaceQueues replaces the groups' queues that have different arguments.
@@ -78,12 +80,17 @@ type Options struct {
 type Plan struct {
 	Changes []Change
 	spec    topology.Spec
+	domains Domains
 }
 
 // Plan compares a valid spec with the message DB and the broker, and changes nothing. AMQP cannot list bindings, so
 // the plan does not show missing bindings.
 func (m Manager) Plan(ctx context.Context, spec topology.Spec, opts Options) (Plan, error) {
-	stored, err := m.DB.Topics(ctx)
+	if err := opts.Domains.check(ctx, m.DB, spec); err != nil {
+		return Plan{}, err
+	}
+	spec = opts.Domains.Spec(spec)
+	stored, err := opts.Domains.Stored(ctx, m.DB)
 	if err != nil {
 		return Plan{}, err
 	}
@@ -103,7 +110,7 @@ func (m Manager) Plan(ctx context.Context, spec topology.Spec, opts Options) (Pl
 			return Plan{}, err
 		}
 	}
-	return Plan{Changes: p.changes, spec: spec}, nil
+	return Plan{Changes: p.changes, spec: spec, domains: opts.Domains}, nil
 }
 
 func namedTopic(topics []*msgdb.Topic, name string) *msgdb.Topic {

@@ -32,7 +32,7 @@ type conflictFinder struct {
 
 // findConflicts returns every conflict of a valid file. docs/configuration.md lists them.
 func findConflicts(cfg *Config) []Conflict {
-	f := &conflictFinder{Config: cfg}
+	f := &conflictFinder{Config: cfg, found: slices.Clone(cfg.unmatched)}
 	for i, t := range cfg.Spec.WithDefaults().Topics {
 		f.againstHorizon(t)
 		f.againstTTL(t)

@@ -21,6 +21,7 @@ func (r *reader) document(data []byte) *yaml.Node {
 		r.note(1, nil, "the file is larger than %d MiB; share repeated settings with YAML anchors", maxFileBytes>>20)
 		return nil
 	}
+	r.bytes += len(data)
 	var root *yaml.Node
 	for decoder := yaml.NewDecoder(bytes.NewReader(data)); ; {
 		var doc yaml.Node
@@ -40,21 +41,22 @@ func (r *reader) document(data []byte) *yaml.Node {
 			root = doc.Content[0]
 		}
 	}
-	if root == nil {
+	switch {
+	case root == nil && r == r.main():
 		r.note(1, nil, "the file is empty; remove it and run \"backstop init\" for a starter file")
-		return nil
+	case root == nil: // more likely a failed copy than a team that has no topics any more
+		r.note(1, nil, "the file is empty; remove it, or write \"topics:\" in it")
+	case r.bounded(root, 0):
+		return root
 	}
-	if budget := maxNodes; !r.bounded(root, 0, &budget) {
-		return nil
-	}
-	return root
+	return nil
 }
 
 // bounded reports whether n, with its aliases expanded, is within the limits. It stops at the first violation.
-func (r *reader) bounded(n *yaml.Node, depth int, budget *int) bool {
-	*budget--
+func (r *reader) bounded(n *yaml.Node, depth int) bool {
+	r.nodes++
 	switch {
-	case *budget < 0:
+	case r.nodes > maxNodes:
 		r.note(n.Line, nil, "with its aliases expanded, the file has more than %d keys and values; "+
 			"use fewer aliases within aliases", maxNodes)
 		return false
@@ -65,10 +67,10 @@ func (r *reader) bounded(n *yaml.Node, depth int, budget *int) bool {
 		r.note(n.Line, nil, "a key or value is longer than %d bytes; look for a quote that is not closed", maxValueBytes)
 		return false
 	case n.Alias != nil:
-		return r.bounded(n.Alias, depth, budget)
+		return r.bounded(n.Alias, depth)
 	}
 	for _, child := range n.Content {
-		if !r.bounded(child, depth+1, budget) {
+		if !r.bounded(child, depth+1) {
 			return false
 		}
 	}
@@ -116,8 +118,9 @@ func (r *reader) syntaxError(data []byte, err error) {
 	case inFlow:
 		r.note(line, nil, "not valid YAML: %s; check the commas, and close the bracket or brace that opens on line %d",
 			load.Message, load.ContextMark.Line)
-	case strings.Contains(load.ContextMsg, "alias"):
-		r.note(line, nil, "not valid YAML: a value that starts with * is an alias; put quotes around a cron expression")
+	case strings.Contains(load.ContextMsg, "alias"), strings.HasPrefix(load.Message, "unknown anchor '."):
+		r.note(line, nil, "not valid YAML: a value that starts with * is an alias; "+
+			"put quotes around a cron expression or a pattern")
 	default:
 		r.note(line, nil, "not valid YAML: %s; check the indentation, the quotes and the space after each colon", load.Message)
 	}

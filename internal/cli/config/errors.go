@@ -10,17 +10,37 @@ import (
 	"github.com/backstopmq/backstop/topology"
 )
 
+// fileSet is the state of reading the main file and the files that it includes.
+type fileSet struct {
+	opts   Options
+	inputs *inputs
+	// files starts with the main file.
+	files []*reader
+	// bytes and nodes count the size of the files so far.
+	bytes, nodes int
+	// incomplete is set if an included file could not be read.
+	incomplete bool
+	// masks maps a value that came from a variable to its text in the file, such as ${NAME}.
+	masks map[string]string
+}
+
+func (s *fileSet) newReader(path string) *reader {
+	r := &reader{fileSet: s, file: path, lines: map[string]int{}, invalid: map[string]bool{}}
+	s.files = append(s.files, r)
+	return r
+}
+
+func (s *fileSet) main() *reader { return s.files[0] }
+
 // reader is the state of reading one file.
 type reader struct {
+	*fileSet
 	file string
-	opts Options
 	errs []lineError
 	// lines holds the line of every setting, and invalid the settings that could not be read. The keys of both maps
 	// come from [pathKey].
 	lines   map[string]int
 	invalid map[string]bool
-	// masks maps a value that came from a variable to its text in the file, such as ${NAME}.
-	masks map[string]string
 }
 
 type lineError struct {
@@ -49,7 +69,7 @@ func (r *reader) note(line int, path []string, format string, args ...any) {
 func (r *reader) masked(value string) string { return cmp.Or(r.masks[value], value) }
 
 // validate adds the errors from spec.Validate, except those caused by a setting that could not be read.
-func (r *reader) validate(spec topology.Spec) {
+func (s *fileSet) validate(spec topology.Spec) {
 	var joined interface{ Unwrap() []error }
 	if !errors.As(spec.Validate(), &joined) {
 		return
@@ -58,6 +78,10 @@ func (r *reader) validate(spec topology.Spec) {
 		f, ok := errors.AsType[*topology.SettingError](err)
 		if !ok {
 			f = &topology.SettingError{Problem: err.Error()}
+		}
+		r := s.main()
+		if len(f.Path) >= 2 {
+			r = s.definition(f.Path[0], f.Path[1]).reader
 		}
 		if line, reported := r.locate(f.Path); !reported && len(r.errs) <= maxErrors {
 			problem := f.Problem
@@ -81,15 +105,16 @@ func (r *reader) locate(path []string) (line int, invalid bool) {
 	return line, invalid
 }
 
-func (r *reader) report() error {
-	shown := r.errs[:min(len(r.errs), maxErrors)]
-	slices.SortStableFunc(shown, func(a, b lineError) int { return cmp.Compare(a.line, b.line) })
+func (s *fileSet) report() error {
 	var all []error
-	for _, f := range shown {
-		all = append(all, fmt.Errorf("%s:%d: %s", r.file, f.line, f.text))
-	}
-	if len(r.errs) > maxErrors {
-		all = append(all, fmt.Errorf("%s: there are more than these %d errors", r.file, maxErrors))
+	for _, r := range s.files {
+		slices.SortStableFunc(r.errs, func(a, b lineError) int { return cmp.Compare(a.line, b.line) })
+		for _, f := range r.errs {
+			if len(all) == maxErrors {
+				return errors.Join(append(all, fmt.Errorf("%s: there are more than these %d errors", r.file, maxErrors))...)
+			}
+			all = append(all, fmt.Errorf("%s:%d: %s", r.file, f.line, f.text))
+		}
 	}
 	return errors.Join(all...)
 }

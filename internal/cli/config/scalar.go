@@ -135,16 +135,21 @@ func (v value) positiveFloat() float64 {
 	return 0
 }
 
+// unreadToken replaces a token that is not read, so that the rest of the file can be validated.
+const unreadToken = "unread"
+
 // token returns the content of the variable that v names.
-func (v value) token() string {
+func (v value) token() string { return v.tokenFromEnv(!v.opts.SkipTokens) }
+
+func (v value) tokenFromEnv(needed bool) string {
 	// Both ${TOKEN} and a pasted token would put the secret where the name belongs.
 	name := v.node.Value
 	if v.node.Kind != yaml.ScalarNode || !variableName.MatchString(name) {
 		v.errorf("must be the name of a variable, without $, and not the token itself; write a name such as SHOP_RESEND_TOKEN")
 		return ""
 	}
-	if v.opts.SkipTokens {
-		return "unread"
+	if !needed {
+		return unreadToken
 	}
 	token := strings.TrimSpace(v.opts.Getenv(name)) // a secret read from a file often ends with a line break
 	if token == "" {

@@ -39,12 +39,17 @@ func (s Scheduler) Apply(all []scheduler.Job) ([]scheduler.Job, error) {
 		names = append(names, job.Name)
 		delete(unused, job.Name)
 	}
-	late := &reader{}
+	late := new(fileSet).newReader("")
 	for _, set := range unused {
 		late.file, set.entry.reader = set.entry.file, late
 		set.entry.unknown("job", names)
 	}
 	return all, late.report()
+}
+
+func (s Scheduler) equal(o Scheduler) bool {
+	return s.Enabled == o.Enabled && s.TimeZone.String() == o.TimeZone.String() && s.Lease == o.Lease &&
+		maps.EqualFunc(s.schedules, o.schedules, func(a, b schedule) bool { return a.text == b.text })
 }
 
 func (s *Scheduler) read(block value) {

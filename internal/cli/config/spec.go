@@ -8,17 +8,30 @@ import (
 	"github.com/backstopmq/backstop/topology"
 )
 
+// specKeys returns the top-level keys that every file may have.
+func specKeys(spec *topology.Spec) keys {
+	return keys{
+		"upstreams": func(v value) { spec.Upstreams = readUpstreams(v) },
+		"topics":    func(v value) { spec.Topics = readTopics(v) },
+	}
+}
+
 func readUpstreams(block value) []topology.Upstream {
 	var upstreams []topology.Upstream
 	for _, entry := range block.entries() {
 		u := topology.Upstream{Name: entry.name()}
+		needed, tokens := block.opts.readsToken(u.Name), 0
 		entry.fields(keys{
-			"url":       func(v value) { u.URL = v.string() },
-			"token_env": func(v value) { u.Token = v.token() },
-			"timeout":   func(v value) { u.Timeout = v.duration() },
-			"rate":      func(v value) { u.Rate = v.positiveInt() },
-			"batch":     func(v value) { u.Batch = v.positiveInt() },
+			"url":        func(v value) { u.URL = v.string() },
+			"token_env":  func(v value) { u.Token, tokens = v.tokenFromEnv(needed), tokens+1 },
+			"token_file": func(v value) { u.Token, tokens = v.tokenFromFile(needed), tokens+1 },
+			"timeout":    func(v value) { u.Timeout = v.duration() },
+			"rate":       func(v value) { u.Rate = v.positiveInt() },
+			"batch":      func(v value) { u.Batch = v.positiveInt() },
 		}, "url")
+		if tokens > 1 {
+			entry.at("token_file").errorf("token_env is set too; remove one of the two")
+		}
 		upstreams = append(upstreams, u)
 	}
 	return upstreams

@@ -12,8 +12,6 @@ import (
 	"strings"
 	"time"
 
-	"go.yaml.in/yaml/v4"
-
 	"github.com/backstopmq/backstop/internal/apps/tasks"
 	"github.com/backstopmq/backstop/internal/settings"
 	"github.com/backstopmq/backstop/internal/wire"
@@ -36,14 +34,6 @@ type Tasks struct {
 	// ResendURL is the address at which serve calls the gateway's loader.
 	ResendURL, ResendToken string
 	Settings               tasks.Settings
-}
-
-// requiredAtTop returns the required top-level keys: topics, unless a tasks block adds its own topic.
-func requiredAtTop(root value) []string {
-	if slices.ContainsFunc(root.node.Content, func(n *yaml.Node) bool { return n.Value == "tasks" }) {
-		return nil
-	}
-	return []string{"topics"}
 }
 
 func readTasks(block value) *Tasks {
@@ -85,7 +75,7 @@ func (t *Tasks) readResend(block value) {
 	block.fields(keys{
 		"url": func(v value) { t.ResendURL = v.httpURL("http://tasks.internal:8090") },
 		"token_env": func(v value) {
-			t.ResendToken = v.secret(!v.opts.SkipTokens || v.opts.TaskAPI, false)
+			t.ResendToken = v.secret(v.opts.readsToken(tasksUpstream) || v.opts.TaskAPI, false)
 		},
 	})
 }
@@ -170,7 +160,7 @@ func (t *Tasks) addTo(spec *topology.Spec, root value) {
 		return
 	}
 	if slices.ContainsFunc(spec.Upstreams, func(u topology.Upstream) bool { return u.Name == tasksUpstream }) {
-		root.at("upstreams").at(tasksUpstream).errorf("the tasks block uses this name; choose a different name")
+		root.definition("upstreams", tasksUpstream).errorf("the tasks block uses this name; choose a different name")
 	}
 	spec.Upstreams = append(spec.Upstreams, topology.Upstream{Name: tasksUpstream, URL: t.ResendURL, Token: t.ResendToken, Batch: tasksBatch})
 
@@ -180,7 +170,7 @@ func (t *Tasks) addTo(spec *topology.Spec, root value) {
 	}
 	topic := &spec.Topics[i]
 	if topic.Upstream != "" {
-		root.at("topics").at(t.Topic).at("upstream").
+		root.definition("topics", t.Topic).at("upstream").
 			errorf("the task gateway is this topic's upstream; remove this key, or set a different tasks.topic")
 	}
 	topic.Upstream = tasksUpstream
@@ -192,9 +182,7 @@ func (t *Tasks) addTo(spec *topology.Spec, root value) {
 // secret is like [value.token], for a secret that is sent in an HTTP header and that only some processes need. It
 // returns "" if needed is false.
 func (v value) secret(needed, mayHoldSpaces bool) string {
-	defer func(skip bool) { v.opts.SkipTokens = skip }(v.opts.SkipTokens)
-	v.opts.SkipTokens = !needed
-	secret := v.token()
+	secret := v.tokenFromEnv(needed)
 	if !needed {
 		return ""
 	}

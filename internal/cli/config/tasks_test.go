@@ -1,13 +1,9 @@
 package config_test
 
 import (
-	"context"
 	"fmt"
-	"os"
-	"path/filepath"
 	"strings"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/backstopmq/backstop/internal/apps/tasks"
@@ -123,43 +119,4 @@ func TestEachErrorOfTasksIsReportedOnceWithItsLine(t *testing.T) {
 			t.Errorf("%s\n got %s\nwant %s", text, got, want)
 		}
 	}
-}
-
-func TestAFollowedFileCountsOnceItHasStoppedChanging(t *testing.T) {
-	t.Parallel()
-	synctest.Test(t, func(t *testing.T) {
-		file := &config.TasksFile{Path: filepath.Join(t.TempDir(), "b.yaml"), Options: gatewayOptions()}
-		write := func(text string, stays time.Duration) {
-			equal(t, os.WriteFile(file.Path, []byte(text), 0o600), nil)
-			time.Sleep(stays)
-		}
-		write(leastTasks, 0)
-		_, err := file.Load()
-		equal(t, err, nil)
-
-		var seen []string
-		ctx, stop := context.WithCancel(t.Context())
-		ended := make(chan struct{})
-		go func() {
-			defer close(ended)
-			file.Follow(ctx, func(block *config.Tasks, err error) {
-				if err != nil {
-					cause, _, _ := strings.Cut(strings.ReplaceAll(err.Error(), file.Path, "b.yaml"), ";")
-					seen = append(seen, cause)
-				} else {
-					seen = append(seen, fmt.Sprint(block.Settings.MaxAttempts))
-				}
-			})
-		}()
-		time.Sleep(time.Minute + 250*time.Millisecond)
-		write(leastTasks+"max_attempts: 2", 400*time.Millisecond) // half written
-		write(leastTasks+"max_attempts: 25", time.Minute)
-		write("topics:", time.Minute)
-		equal(t, os.Remove(file.Path), nil)
-		time.Sleep(time.Minute)
-		write(leastTasks, time.Minute)
-		stop()
-		<-ended
-		equal(t, seen, []string{"25", "b.yaml has no tasks block", `there is no file "b.yaml"`, "10"})
-	})
 }

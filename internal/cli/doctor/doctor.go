@@ -13,8 +13,9 @@ import (
 	"github.com/backstopmq/backstop/internal/broker"
 	"github.com/backstopmq/backstop/internal/cli/config"
 	"github.com/backstopmq/backstop/internal/msgdb"
-	"github.com/backstopmq/backstop/internal/topology"
+	itopology "github.com/backstopmq/backstop/internal/topology"
 	"github.com/backstopmq/backstop/internal/wire"
+	"github.com/backstopmq/backstop/topology"
 )
 
 // connectTimeout limits the first call to each server.
@@ -22,11 +23,13 @@ const connectTimeout = 10 * time.Second
 
 // Config tells [Run] where the system is, and how the command formats values.
 type Config struct {
-	File           string
+	File string
+	// Domains limits the checks to some domains, and the tokens that are needed to those of their upstreams.
+	Domains        itopology.Domains
 	Getenv         func(string) string
 	OpenDatabase   func() (*msgdb.DB, error)
 	NewDialer      func() (*broker.Dialer, error)
-	DescribeChange func(topology.Change) string
+	DescribeChange func(itopology.Change) string
 	FormatTime     func(time.Time) string
 }
 
@@ -60,13 +63,17 @@ func (e *findings) add(status severity, remedy, format string, args ...any) {
 // doctor holds the results of the checks so far. A field is nil if its check failed or has not run.
 type doctor struct {
 	Config
+	// cfg has only the chosen domains, and wholeSpec has all of the file's.
 	cfg       *config.Config
+	wholeSpec topology.Spec
 	hasTokens bool
 	db        *msgdb.DB
 	// topics and migrated are set once the message DB can be read.
 	topics   []*msgdb.Topic
 	migrated bool
 	link     *broker.Link
+	// unsafeToPrune has the domains in which the file lacks a topic or a group that may be in use.
+	unsafeToPrune map[wire.Domain]bool
 }
 
 // Run runs every check and passes each finding to report. It returns an error if it finds a problem.
@@ -142,17 +149,23 @@ func (d *doctor) needServers() error {
 }
 
 func (d *doctor) checkFile(_ context.Context, e *findings) (string, error) {
-	var err error
-	if d.cfg, err = config.Load(d.File, config.Options{Getenv: d.Getenv}); err == nil {
-		d.hasTokens = true
+	// If only tokens are missing, the topology can still be compared.
+	cfg, _ := config.Load(d.File, config.Options{Getenv: d.Getenv, SkipTokens: true})
+	opts := config.Options{Getenv: d.Getenv, SkipTokens: len(d.Domains) > 0}
+	if cfg != nil {
+		for _, u := range d.Domains.Spec(cfg.Spec).Upstreams {
+			opts.UpstreamTokens = append(opts.UpstreamTokens, u.Name)
+		}
+	}
+	if withTokens, err := config.Load(d.File, opts); err == nil {
+		cfg, d.hasTokens = withTokens, true
 	} else {
 		for line := range strings.Lines(err.Error()) {
 			e.add(problem, "", "%s", strings.TrimSpace(line)) // each line includes its remedy
 		}
-		// If only tokens are missing, the topology can still be compared.
-		d.cfg, _ = config.Load(d.File, config.Options{Getenv: d.Getenv, SkipTokens: true})
 	}
-	if d.cfg != nil {
+	if cfg != nil {
+		d.cfg, d.wholeSpec = cfg.WithSpec(d.Domains.Spec(cfg.Spec)), cfg.Spec
 		for _, conflict := range d.cfg.Conflicts {
 			e.add(warning, conflict.Remedy, "%s", conflict.Detail)
 		}
@@ -189,7 +202,7 @@ func (d *doctor) checkMigrations(ctx context.Context, e *findings) (string, erro
 			"schema %s has pending migrations: %s", d.db.Schema(), strings.Join(pending, ", "))
 		return "", nil
 	}
-	d.topics, err = d.db.Topics(ctx)
+	d.topics, err = d.Domains.Stored(ctx, d.db)
 	d.migrated = err == nil
 	return "schema " + d.db.Schema() + " is up to date", err
 }

@@ -26,7 +26,7 @@ func (d *doctor) checkIncidents(ctx context.Context, e *findings) (string, error
 	}
 	recorded, err := d.db.RecentIncidents(ctx)
 	for _, i := range recorded {
-		if slices.Contains(current, i.Incident) {
+		if slices.Contains(current, i.Incident) || !d.Domains.Has(string(i.Domain)) {
 			continue
 		}
 		status := warning

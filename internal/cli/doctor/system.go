@@ -1,11 +1,9 @@
 package doctor
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/backstopmq/backstop/internal/broker"
@@ -17,34 +15,6 @@ import (
 
 // lateResend is how long a case may be overdue before the doctor reports it.
 const lateResend = 5 * time.Minute
-
-func (d *doctor) checkTopology(ctx context.Context, e *findings) (string, error) {
-	if d.cfg == nil {
-		return "", needError("a valid file")
-	}
-	if err := d.needServers(); err != nil {
-		return "", err
-	}
-	plan, err := topology.Manager{DB: d.db, Link: d.link}.Plan(ctx, d.cfg.Spec, topology.Options{})
-	for _, change := range plan.Changes {
-		what, _, _ := strings.Cut(d.DescribeChange(change), "\n")
-		switch change.Action {
-		case topology.ActionKeep:
-			e.add(warning, `see "backstop topology plan"`, "%s", what)
-		case topology.ActionMissing:
-			e.add(problem, "check its name in the file, or start the service that declares it",
-				"the broker does not have the adopted %s", cmp.Or(change.Queue, change.Exchange))
-		case topology.ActionRemove:
-			e.add(problem, `add it to the file, or run "backstop topology apply --prune"`, "the file does not have %s", what)
-		case topology.ActionReplace:
-			e.add(problem, `stop the group's consumers, and run "backstop topology apply --replace-queues"`,
-				"applying the file would replace %s", what)
-		default:
-			e.add(problem, `run "backstop topology apply"`, "applying the file would %s %s", change.Action, what)
-		}
-	}
-	return "the message DB and the broker match the file", err
-}
 
 func (d *doctor) groups() (groups []*msgdb.Group) {
 	for _, t := range d.topics {
@@ -78,6 +48,9 @@ func (d *doctor) checkService(ctx context.Context, e *findings) (string, error) 
 		return "", err
 	}
 	const remedy = `start "backstop serve"; if it is running, its log and /readyz show what it is waiting for`
+	if len(d.topics) == 0 && len(d.Domains) > 0 {
+		return "", needError("a stored topic in the chosen domains")
+	}
 	if len(d.topics) == 0 {
 		e.add(problem, remedy, "the message DB has no topic, so the callback service has never run on it")
 	}
@@ -102,8 +75,15 @@ func (d *doctor) checkConsumers(ctx context.Context, e *findings) (string, error
 		} else if err != nil {
 			return "", err
 		} else if depth.Consumers == 0 {
-			e.add(problem, `start its consumer, or remove the group from the file and run "backstop topology apply --prune"`,
-				"group %s of %s has no consumer (messages waiting: %d)", g.Name, g.TopicName, depth.Ready)
+			use, err := d.useOfGroup(ctx, g)
+			if err != nil {
+				return "", err
+			}
+			remedy := "start its consumer"
+			if prune := d.pruneCommand(g.TopicName); use == "" && prune != "" {
+				remedy += ", or remove the group from the file and run " + prune
+			}
+			e.add(problem, remedy, "group %s of %s has no consumer (messages waiting: %d)", g.Name, g.TopicName, depth.Ready)
 		}
 	}
 	return "every group has a consumer", nil
