@@ -42,8 +42,8 @@ func rootCommand() command {
 			"\"backstop --version\" prints the version.",
 		example: "backstop init\nbackstop dev",
 		subcommands: []command{
-			auditCommand(), cancelCommand(), casesCommand(), completionCommand(), candidatesCommand(), consumeCommand(),
-			devCommand(), discardCommand(), doctorCommand(), initCommand(), jobsCommand(), migrateCommand(),
+			auditCommand(), backfillCommand(), cancelCommand(), casesCommand(), completionCommand(), candidatesCommand(),
+			consumeCommand(), devCommand(), discardCommand(), doctorCommand(), initCommand(), jobsCommand(), migrateCommand(),
 			outboxCommand(), parkedCommand(), pauseCommand(), reconcileCommand(), replayCommand(), resumeCommand(),
 			schemaCommand(), sendCommand(), serveCommand(), statusCommand(), tasksCommand(), topologyCommand(),
 		},

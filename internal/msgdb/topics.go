@@ -209,6 +209,16 @@ func storeTopic(ctx context.Context, tx bun.Tx, t *Topic, mayGoBack bool) error 
 			return err
 		}
 	}
+	for _, g := range t.Groups {
+		old := stored[0].Group(g.Name)
+		startMoves := old != nil && (old.Removed() && mayGoBack || old.NoReceipts && !g.NoReceipts)
+		if !startMoves {
+			continue
+		}
+		if err := coverEarlierLife(ctx, tx, old); err != nil {
+			return err
+		}
+	}
 	if err := writeTopic(ctx, tx, t); err != nil {
 		return err
 	}
