@@ -99,7 +99,7 @@ func TestBackfillSendsHistoryOnceToOneGroupEvenPastTheHorizonAndAPurgedInbox(t *
 	}
 	r.want(0, backfillSearch+"--since 9d --by ada --reason index", "Queued: 40,")
 	r.Group("orders.paid", "search").WaitForReceipt(slices.Concat(recent, old)...)
-	r.want(0, "audit --json", `"backfill"`, "group=search", `"count":40`, `"ada"`)
+	r.want(0, "audit --action backfill --json", `"backfill"`, "group=search", `"count":40`, `"ada"`)
 	r.want(0, "cases show old0", "backfill: index")
 	noError(t, r.RunJob("reconcile", ""))
 

@@ -6,7 +6,6 @@ package backfill
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"net/http"
 	"slices"
@@ -83,6 +82,7 @@ type run struct {
 	group   *msgdb.Group
 	limiter *rate.Limiter
 	report  Report
+	action  msgdb.Action
 	// lastWait is the last reason for waiting of which the operator was notified.
 	lastWait string
 	// deadBefore counts the group's dead cases at the start. They are counted again when nextDeadCheck are queued.
@@ -100,10 +100,6 @@ func (b Backfiller) Run(ctx context.Context, req Request) (Report, error) {
 		r.limiter = rate.NewLimiter(rate.Limit(req.Rate), min(max(req.Rate/batchesPerSecond, 1), keyBatch))
 	}
 	err := r.walk(ctx)
-	if !req.DryRun {
-		subject := fmt.Sprintf("topic=%s group=%s since=%s", r.Topic, r.Group, r.report.Since.UTC().Format(time.RFC3339))
-		err = errors.Join(err, r.Record(ctx, b.DB, "backfill", subject, r.report.Queued))
-	}
 	return r.report, err
 }
 
@@ -151,6 +147,7 @@ func (r *run) walk(ctx context.Context) error {
 		return err
 	}
 	r.choosePeriod(covered)
+	r.action = r.Action("backfill", input.Filter{Topic: r.Topic, Group: r.Group, Since: r.report.Since}.String())
 	gaps := []period{{r.report.Since, r.report.Until}}
 	if !r.Force {
 		gaps = uncovered(gaps[0], covered)

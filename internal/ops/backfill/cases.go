@@ -69,7 +69,11 @@ func (r *run) open(ctx context.Context, keys []string) error {
 	ctx = context.WithoutCancel(ctx) // so that the report is correct after an interruption
 	ids, cause := r.identities(keys), strings.TrimSuffix("backfill: "+r.Reason, ": ")
 	event := cases.Event{Kind: cases.Replay, Source: wire.FromLoader, Actor: r.Actor, Cause: cause}
-	if err := r.DB.ApplyToAll(ctx, ids, event, cases.Policy{}); err != nil {
+	changes := make([]msgdb.Change, len(ids))
+	for i, id := range ids {
+		changes[i] = msgdb.Change{Identity: id, Event: event}
+	}
+	if _, err := r.DB.ApplyAction(ctx, &r.action, changes); err != nil {
 		return err
 	}
 	r.report.Queued += len(keys)
