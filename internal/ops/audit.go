@@ -16,7 +16,10 @@ const maxSearchWords = 20
 
 // ActionNames returns the values of [Action.Action].
 func ActionNames() []string {
-	return []string{"replay", "force", "discard", "pause", "resume", "feed_parked", "discard_parked", "prune", "cancel", "run_job"}
+	return []string{
+		"replay", "force", "discard", "pause", "resume", "feed_parked", "discard_parked", "prune", "cancel", "run_job",
+		"backfill",
+	}
 }
 
 // Action is one entry of the audit log: an operation that a person performed.
