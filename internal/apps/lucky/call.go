@@ -85,21 +85,24 @@ func (c *call) address() string {
 	return host
 }
 
-func (c *call) refuse(refusal *input.RefusalError) {
-	text := refusal.English
+func (c *call) text(refusal *input.RefusalError) string {
 	if c.chinese() {
-		text = refusal.Chinese
+		return refusal.Chinese
 	}
+	return refusal.English
+}
+
+func (c *call) refuse(refusal *input.RefusalError) {
 	if refusal.Status == http.StatusTooManyRequests {
 		c.w.Header().Set("Retry-After", "1")
 	}
 	if !strings.HasPrefix(c.r.URL.Path, "/api/") {
-		http.Error(c.w, text, refusal.Status)
+		c.refuseWithPage(refusal)
 		return
 	}
 	c.w.Header().Set("Content-Type", "application/json")
 	c.w.WriteHeader(refusal.Status)
-	_ = json.NewEncoder(c.w).Encode(map[string]string{"error": text}) // fails only if the client disconnected
+	_ = json.NewEncoder(c.w).Encode(map[string]string{"error": c.text(refusal)}) // fails only if the client disconnected
 }
 
 func (c *call) write(contentType string, body []byte) error {

@@ -62,7 +62,7 @@ func (k keys) hashPassword(password string) ([]byte, error) {
 
 func (k keys) sign(audience, subject string, life time.Duration) (string, error) {
 	expires := jwt.NewNumericDate(time.Now().Add(life))
-	claims := jwt.RegisteredClaims{Audience: jwt.ClaimStrings{audience}, Subject: subject, ExpiresAt: expires}
+	claims := jwt.RegisteredClaims{ID: rand.Text(), Audience: jwt.ClaimStrings{audience}, Subject: subject, ExpiresAt: expires}
 	return jwt.NewWithClaims(jwt.SigningMethodHS256, claims).SignedString(k.secret)
 }
 
@@ -105,16 +105,37 @@ func (a *app) screenOnly(c *call) error {
 	return nil
 }
 
+// login returns the request's token, and a hash of its signed part. The same signature can be written in several ways,
+// so the whole token does not identify a login.
+func (c *call) login() (token string, hash []byte) {
+	token = strings.TrimPrefix(c.r.Header.Get("Authorization"), "Bearer ")
+	sum := sha256.Sum256([]byte(token[:max(0, strings.LastIndex(token, "."))]))
+	return token, sum[:]
+}
+
 func (a *app) hostOnly(c *call) error {
-	version := a.keys.subject(forHost, strings.TrimPrefix(c.r.Header.Get("Authorization"), "Bearer "))
+	token, hash := c.login()
+	version := a.keys.subject(forHost, token)
 	if version == "" {
 		return errLogin
 	}
-	p, err := a.readPassword(c.ctx)
-	if err == nil && version != strconv.FormatInt(p.version, 10) {
+	var valid bool
+	err := a.db.QueryRowContext(c.ctx, `
+		SELECT password_version::text = $1 AND NOT EXISTS (SELECT FROM logouts WHERE login = $2) FROM settings`,
+		version, hash).Scan(&valid)
+	if err == nil && !valid {
 		return errLogin
 	}
 	return err
+}
+
+// logOut ends the request's login on every replica. Other logins continue.
+func (a *app) logOut(c *call) (done, error) {
+	_, hash := c.login()
+	_, err := a.db.ExecContext(c.ctx, `
+		WITH expired AS (DELETE FROM logouts WHERE expires_at < now())
+		INSERT INTO logouts VALUES ($1, now() + $2::interval) ON CONFLICT DO NOTHING`, hash, loginLife)
+	return done{}, err
 }
 
 // password is the host's password. Its hash is nil while the generated initial password is in use.

@@ -10,6 +10,7 @@ import (
 
 	"github.com/backstopmq/backstop"
 	"github.com/backstopmq/backstop/internal/apps/lucky/danmaku"
+	"github.com/backstopmq/backstop/internal/testkit/dbtest"
 )
 
 func danmakuFliesEverywhere(t *testing.T, p party) {
@@ -105,7 +106,7 @@ func rejectedIsStoredAndNeverShown(t *testing.T, p party) {
 		return decoded[danmaku.Danmaku](p.visitor().at(p.b).send(content)).Status
 	}
 	before := say("turnip")
-	equal(t, "words", decoded[wordList](p.call("PUT /api/host/words", wordList{[]string{" Turnip ", "", "TURNIP", "萝卜"}})).Words, "Turnip", "萝卜")
+	equal(t, "words", decoded[wordList](p.call("PUT /api/host/words", wordList{Words: []string{" Turnip ", "", "TURNIP", "萝卜"}})).Words, "Turnip", "萝卜")
 	during := []danmaku.Status{say("a ＴｕＲＮＩＰ!"), say("大萝卜")}
 	p.visitor().join("Guest Turnip", "").want(http.StatusBadRequest)
 	p.call("PUT /api/host/words", wordList{}).want(http.StatusOK)
@@ -148,6 +149,52 @@ func noticesAndClearing(t *testing.T, p party) {
 
 	p.host("POST", "/clear", nil).want(http.StatusOK)
 	here.until("the clearing", func(s shown) bool { return s.clears == 1 })
+}
+
+func repeatedSendIsOneDanmaku(t *testing.T, p party) {
+	g, screen := p.guests(2), p.screen(p.b)
+	send := func(g *guest, content string) (d danmaku.Danmaku) {
+		req := danmaku.Request{ActivityID: p.id, ParticipantID: g.id, Content: content, RequestID: "first"}
+		dbtest.Wait(t, "the sender's turn", func() (bool, any) {
+			r := g.call("POST /api/danmaku/send", req)
+			if r.status != http.StatusTooManyRequests {
+				d = decoded[danmaku.Danmaku](r)
+			}
+			return d.ID != "", r.status
+		})
+		return d
+	}
+	first := send(g[0], "hello")
+	p.site.waitForCount(t, 1, `SELECT count(*) FROM lucky.danmaku WHERE id = $1`, first.ID)
+	again := send(g[0].at(p.b), "hello")
+	if again.ID != first.ID || again.SentAt.Sub(first.SentAt).Abs() > time.Microsecond {
+		t.Errorf("the repetition is %+v, want %+v", again, first)
+	}
+	send(g[1], "hello") // another sender's request id is its own
+	notice := danmaku.Request{ActivityID: p.id, Content: "notice", RequestID: "first"}
+	p.call("POST /api/host/notices", notice).want(http.StatusOK)
+	p.call("POST /api/host/notices", notice).want(http.StatusOK)
+	send(g[0], "last")
+	equal(t, "flown", screen.sees("last"), "hello", "hello", "notice", "last")
+	p.site.waitForCount(t, 4, `SELECT count(*) FROM lucky.danmaku WHERE activity_id = $1`, p.id)
+}
+
+func lateViewerGetsRecentDanmaku(t *testing.T, p party) {
+	g := p.guests(3)
+	g[0].send("before the clear").want(http.StatusOK)
+	p.host("POST", "/clear", nil).want(http.StatusOK)
+	p.call("POST /api/host/notices", danmaku.Request{ActivityID: p.id, Content: "notice"}).want(http.StatusOK)
+	want, sender := []string{"notice"}, p.site.sender()
+	for i := range 40 {
+		must(0, sender.Send(t.Context(), message(danmaku.Danmaku{ActivityID: p.id, Content: fmt.Sprint(i), SentAt: time.Now()})))
+		if i > 10 {
+			want = append(want, fmt.Sprint(i))
+		}
+	}
+	g[1].send("from a muted guest").want(http.StatusOK)
+	p.moderate(g[1], `{"muted": true}`)
+	p.site.waitForCount(t, 43, `SELECT count(*) FROM lucky.danmaku WHERE activity_id = $1`, p.id)
+	equal(t, "recent danmaku", g[2].at(p.b).phone().now().recent, want...)
 }
 
 func slowViewerIsDropped(t *testing.T, p party) {

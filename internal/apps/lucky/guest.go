@@ -11,17 +11,18 @@ import (
 
 	"github.com/backstopmq/backstop/internal/apps/lucky/danmaku"
 	"github.com/backstopmq/backstop/internal/apps/lucky/lottery"
+	"github.com/backstopmq/backstop/internal/apps/lucky/roster"
 )
 
-// home redirects a guest who typed only the server's address to the newest activity.
+// home redirects a guest who typed only the server's address to the current activity.
 func (a *app) home(c *call) error {
-	all, err := a.lottery.Activities(c.ctx)
+	current, err := a.lottery.Current(c.ctx)
 	if err != nil {
 		return err
 	}
 	to := "/host"
-	if len(all) > 0 {
-		to = fmt.Sprintf("/join/%d", all[len(all)-1].ID)
+	if current != 0 {
+		to = fmt.Sprintf("/join/%d", current)
 	}
 	http.Redirect(c.w, c.r, to, http.StatusFound)
 	return nil
@@ -37,7 +38,7 @@ func (a *app) giveCookie(c *call) error {
 	return err
 }
 
-func (a *app) join(c *call, who lottery.Entry) (lottery.Participant, error) {
+func (a *app) join(c *call, who roster.Entry) (lottery.Participant, error) {
 	browser, _, err := a.browser(c)
 	if err != nil {
 		return lottery.Participant{}, err

@@ -23,6 +23,7 @@ import (
 
 	"github.com/backstopmq/backstop/internal/apps/lucky/danmaku"
 	"github.com/backstopmq/backstop/internal/apps/lucky/lottery"
+	"github.com/backstopmq/backstop/internal/apps/lucky/roster"
 	"github.com/backstopmq/backstop/internal/broker"
 	"github.com/backstopmq/backstop/internal/msgdb"
 	"github.com/backstopmq/backstop/internal/testkit/dbtest"
@@ -176,6 +177,7 @@ type reply struct {
 	request string
 	status  int // 0 if there was no answer
 	body    []byte
+	header  http.Header
 }
 
 // call sends a string body unchanged, and any other body as JSON.
@@ -191,14 +193,14 @@ func (c *client) call(request string, body any) reply {
 	}
 	res, err := (&http.Client{Transport: transport, Jar: c.jar, Timeout: time.Minute}).Do(req)
 	if err != nil {
-		return reply{c.t, request, 0, []byte(err.Error())}
+		return reply{c.t, request, 0, []byte(err.Error()), nil}
 	}
 	defer res.Body.Close()
 	answer, err := io.ReadAll(res.Body)
 	if err != nil {
-		return reply{c.t, request, 0, []byte(err.Error())}
+		return reply{c.t, request, 0, []byte(err.Error()), nil}
 	}
-	return reply{c.t, request, res.StatusCode, answer}
+	return reply{c.t, request, res.StatusCode, answer, res.Header}
 }
 
 func (r reply) want(status int, says ...string) reply {
@@ -277,7 +279,7 @@ func (e *event) guests(n int) []*guest {
 func (g *guest) at(r *replica) *guest { return &guest{g.on(r), g.activity, g.id} }
 
 func (g *guest) join(name, number string) reply {
-	return g.call(fmt.Sprintf("POST /api/activities/%d/join", g.activity), lottery.Entry{Name: name, StaffNumber: number})
+	return g.call(fmt.Sprintf("POST /api/activities/%d/join", g.activity), roster.Entry{Name: name, StaffNumber: number})
 }
 
 func (g *guest) send(content string) reply {
@@ -304,6 +306,10 @@ func (e *event) dialScreen(r *replica) *websocket.Conn {
 	return e.on(r).dial(fmt.Sprintf("/api/activities/%d/screen?%s", e.id, key))
 }
 
+func (e *event) participants(query string) []lottery.Participant {
+	return decoded[[]lottery.Participant](e.host("GET", "/participants?"+query, nil))
+}
+
 func (g *guest) phone() *display            { return watch(g.t, g.dialPhone()) }
 func (e *event) screen(r *replica) *display { return watch(e.t, e.dialScreen(r)) }
 
@@ -317,7 +323,7 @@ type display struct {
 }
 
 type shown struct {
-	flown          []string
+	flown, recent  []string
 	clears, online int
 	view           lottery.View
 	wonAt          time.Time
@@ -333,6 +339,12 @@ func watch(t testing.TB, conn *websocket.Conn) *display {
 			d.flown = append(d.flown, flying.Content)
 		}
 		switch {
+		case f.Recent != nil:
+			for _, earlier := range f.Recent.Danmaku {
+				if earlier.Content != noticeToAll {
+					d.recent = append(d.recent, earlier.Content)
+				}
+			}
 		case f.Clear:
 			d.clears++
 		case f.Online != nil:

@@ -7,29 +7,43 @@ import (
 
 type wordList struct {
 	Words []string `json:"words"`
+	// Previous is the list that the host started to edit. With it, a request keeps what others have changed since.
+	Previous []string `json:"previous,omitempty"`
 }
 
 func (a *app) words(c *call) (wordList, error) {
 	words, err := a.danmaku.Words(c.ctx)
-	return wordList{words}, err
+	return wordList{Words: words}, err
 }
 
 func (a *app) setWords(c *call, list wordList) (wordList, error) {
-	if err := a.danmaku.SetWords(c.ctx, list.Words); err != nil {
+	if err := a.danmaku.SetWords(c.ctx, list.Words, list.Previous); err != nil {
 		return list, err
 	}
 	return a.words(c)
 }
 
 func (a *app) notice(c *call, req danmaku.Request) (danmaku.Danmaku, error) {
-	return a.danmaku.Notice(c.ctx, req.ActivityID, req.Content)
+	return a.danmaku.Notice(c.ctx, req)
 }
 
-func (a *app) activities(c *call) ([]lottery.Activity, error) { return a.lottery.Activities(c.ctx) }
+func (a *app) activities(c *call) ([]lottery.Listed, error) { return a.lottery.Activities(c.ctx) }
 
 func (a *app) saveActivity(c *call, activity lottery.Activity) (lottery.Activity, error) {
 	activity.ID = c.activity
 	return a.lottery.SaveActivity(c.ctx, activity)
+}
+
+func (a *app) makeCurrent(c *call) (done, error) {
+	return done{}, a.lottery.MakeCurrent(c.ctx, c.activity)
+}
+
+// deleteActivity deletes the danmaku first, so that it is safe to repeat if it fails partway.
+func (a *app) deleteActivity(c *call) (done, error) {
+	if err := a.danmaku.Reset(c.ctx, c.activity); err != nil {
+		return done{}, err
+	}
+	return done{}, a.lottery.DeleteActivity(c.ctx, c.activity)
 }
 
 type overview struct {
@@ -38,10 +52,12 @@ type overview struct {
 	Danmaku    danmaku.Summary `json:"danmaku"`
 	JoinURL    string          `json:"joinUrl"`
 	ScreenPath string          `json:"screenPath"`
+	Screens    int             `json:"screens"`
 }
 
 func (a *app) overview(c *call) (o overview, err error) {
-	o = overview{Online: a.presence.Online(c.activity), JoinURL: a.joinURL(c.activity), ScreenPath: a.screenPath(c.activity)}
+	o = overview{JoinURL: a.joinURL(c.activity), ScreenPath: a.screenPath(c.activity)}
+	o.Online, o.Screens = a.presence.Online(c.activity)
 	if o.Overview, err = a.lottery.Overview(c.ctx, c.activity); err != nil {
 		return o, err
 	}
@@ -58,34 +74,11 @@ func (a *app) deletePrize(c *call) (done, error) {
 	return done{}, a.lottery.DeletePrize(c.ctx, c.activity, c.id)
 }
 
-// importRoster imports the file in the request body, and returns the entries that it read.
-func (a *app) importRoster(c *call) ([]lottery.Entry, error) {
-	file, err := c.body(lottery.MaxRosterBytes)
-	if err != nil {
-		return nil, err
-	}
-	roster, err := lottery.ParseRoster(file)
-	if err != nil {
-		return nil, err
-	}
-	return roster, a.lottery.SetRoster(c.ctx, c.activity, roster)
-}
-
-func (a *app) deleteRoster(c *call) (done, error) {
-	return done{}, a.lottery.SetRoster(c.ctx, c.activity, nil)
-}
-
-func (a *app) participants(c *call) ([]lottery.Participant, error) {
-	return a.lottery.Participants(c.ctx, c.activity, c.r.URL.Query().Get("search"))
-}
-
-func (a *app) moderate(c *call, m lottery.Moderation) (done, error) {
-	return done{}, a.lottery.Moderate(c.ctx, c.activity, c.id, m)
-}
-
 func (a *app) draw(c *call, req lottery.DrawRequest) (lottery.Draw, error) {
 	return a.lottery.Draw(c.ctx, c.activity, req)
 }
+
+func (a *app) shown(c *call) (done, error) { return done{}, a.lottery.Shown(c.ctx, c.activity, c.id) }
 
 func (a *app) void(c *call) (done, error) { return done{}, a.lottery.Void(c.ctx, c.activity, c.id) }
 

@@ -24,11 +24,19 @@ const (
 	heartbeat = 10 * time.Second
 )
 
-var errCrowded = input.Refuse(http.StatusServiceUnavailable, "Too many pages are open. Close one and try again.", "打开的页面过多，请关闭一个后重试。")
+var (
+	errCrowded = input.Refuse(http.StatusServiceUnavailable,
+		"Too many guests are online. This page keeps trying.", "在线人数过多，本页面会继续重试。")
+	errTabs = input.Refuse(http.StatusServiceUnavailable,
+		"This event is open in %d other tabs. Close one, and this page will connect.",
+		"本活动已在另外 %d 个页面中打开，关闭其中一个后本页面即可连接。", maxTabs)
+)
 
 // frame is one WebSocket message. Only one of its fields is set.
 type frame struct {
 	Danmaku []danmaku.Danmaku `json:"danmaku,omitempty"`
+	Revised []danmaku.Danmaku `json:"revised,omitempty"`
+	Recent  *danmaku.Recent   `json:"recent,omitempty"`
 	Clear   bool              `json:"clear,omitempty"`
 	Online  *int              `json:"online,omitempty"`
 	View    *lottery.View     `json:"view,omitempty"`
@@ -69,6 +77,7 @@ type hub struct {
 type room struct {
 	viewers map[*viewer]bool
 	tabs    map[string]int // by browser
+	screens int
 	online  int
 	sentAt  time.Time
 }
@@ -86,7 +95,10 @@ func (h *hub) enter(v *viewer) error {
 	case h.closed:
 		return errUnavailable
 	case v.browser == "":
-	case h.phones >= maxPhones, r.tabs[v.browser] >= maxTabs:
+		r.screens++
+	case r.tabs[v.browser] >= maxTabs:
+		return errTabs
+	case h.phones >= maxPhones:
 		return errCrowded
 	default:
 		h.phones++
@@ -103,7 +115,9 @@ func (h *hub) leave(v *viewer) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	r := h.rooms[v.activity]
-	if v.browser != "" {
+	if v.browser == "" {
+		r.screens--
+	} else {
 		h.phones--
 		if r.tabs[v.browser]--; r.tabs[v.browser] == 0 {
 			delete(r.tabs, v.browser)
@@ -160,21 +174,27 @@ func (h *hub) Show(activity int64, screens, phones []danmaku.Danmaku) {
 	h.rooms[activity].broadcast(encode(screens), encode(phones))
 }
 
-func (h *hub) Clear(activity int64) {
-	encoded := frame{Clear: true}.encode()
+func (h *hub) Revise(activity int64, revised []danmaku.Danmaku) {
+	h.sendToAll(activity, frame{Revised: revised})
+}
+
+func (h *hub) Clear(activity int64) { h.sendToAll(activity, frame{Clear: true}) }
+
+func (h *hub) sendToAll(activity int64, f frame) {
+	encoded := f.encode()
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.rooms[activity].broadcast(encoded, encoded)
 }
 
-func (h *hub) Guests() map[int64]int {
+func (h *hub) Viewers() (guests, screens map[int64]int) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	guests := map[int64]int{}
+	guests, screens = map[int64]int{}, map[int64]int{}
 	for activity, r := range h.rooms {
-		guests[activity] = len(r.tabs)
+		guests[activity], screens[activity] = len(r.tabs), r.screens
 	}
-	return guests
+	return guests, screens
 }
 
 // Online sends the number of online guests when it changes, and repeats it as the heartbeat.

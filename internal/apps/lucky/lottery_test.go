@@ -5,13 +5,16 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/xuri/excelize/v2"
 
 	"github.com/backstopmq/backstop/internal/apps/lucky/lottery"
+	"github.com/backstopmq/backstop/internal/testkit/dbtest"
 )
 
 // atOnce makes n concurrent calls, alternating between the two replicas, and returns those that succeeded.
@@ -131,7 +134,7 @@ func voidExportAndReset(t *testing.T, p party) {
 	present.send("rehearsing").want(http.StatusOK)
 	p.draw(prize, 1).want(http.StatusConflict, "0 left")
 	p.host("POST", fmt.Sprintf("/winners/%d/void", absent.id), nil).want(http.StatusOK)
-	phone.until("the voiding", func(s shown) bool { return s.view.Won == "" })
+	phone.until("the voiding", func(s shown) bool { return s.view.Won == "" && s.view.Voided == "+Mug" })
 	p.draw(prize, 1).want(http.StatusOK, "Guest 2")
 
 	book := must(excelize.OpenReader(bytes.NewReader(p.host("GET", "/winners.xlsx", nil).want(http.StatusOK).body)))
@@ -153,4 +156,42 @@ func voidExportAndReset(t *testing.T, p party) {
 	p.host("POST", "/reset", `{"guests": true}`).want(http.StatusOK)
 	o = p.overview()
 	equal(t, "on the roster and checked in", []int{o.Roster, o.CheckedIn}, 2, 0)
+}
+
+func phonesWaitForTheScreen(t *testing.T, p party) {
+	g := p.guests(1)[0]
+	req := lottery.DrawRequest{RequestID: "first", PrizeID: p.prize("Mug", 1), Count: 1, WaitForScreen: true}
+	shownPath := fmt.Sprintf("/draws/%d/shown", decoded[lottery.Draw](p.host("POST", "/draws", req)).ID)
+	dbtest.Wait(t, "the time of the reveal to pass", func() (bool, any) {
+		o := p.overview()
+		return len(o.Unshown) == 1 && o.Unshown[0].Announced && o.Unshown[0].LateMS > 100, o.Unshown
+	})
+	phone := g.at(p.b).phone()
+	equal(t, "the prize without a screen", []string{phone.now().view.Won}, "")
+
+	newEvent(t, p.client).host("POST", shownPath, nil).want(http.StatusNotFound)
+	_, key, _ := strings.Cut(p.overview().ScreenPath, "?")
+	p.visitor().call(fmt.Sprintf("POST /api/activities/%d%s?%s", p.id, shownPath, key), nil).want(http.StatusOK)
+	phone.until("the win", func(s shown) bool { return s.view.Won == "Mug" })
+	equal(t, "unshown draws", p.overview().Unshown)
+
+	p.screen(p.b)
+	dbtest.Wait(t, "the other replica's screen", func() (bool, any) { n := p.overview().Screens; return n == 1, n })
+}
+
+func deletedEventIsGone(t *testing.T, p party) {
+	g := p.guests(1)[0]
+	g.send("hello").want(http.StatusOK)
+	p.draw(p.prize("Mug", 1), 1).want(http.StatusOK)
+	p.site.waitForCount(t, 1, `SELECT count(*) FROM lucky.danmaku WHERE activity_id = $1`, p.id)
+	phone := g.at(p.b).dialPhone()
+
+	p.host("DELETE", "", nil).want(http.StatusOK)
+	var closed atomic.Bool
+	go func() { readFrames(phone, func(frame) {}); closed.Store(true) }()
+	dbtest.Wait(t, "the phone to be disconnected", func() (bool, any) { return closed.Load(), nil })
+	p.host("DELETE", "", nil).want(http.StatusNotFound)
+	g.call(fmt.Sprintf("GET /join/%d", p.id), nil).want(http.StatusNotFound, "<html", "no such event", "活动不存在")
+	g.call("GET /join/", nil).want(http.StatusNotFound, "<html", "Check the link")
+	p.site.waitForCount(t, 0, `SELECT count(*) FROM lucky.danmaku WHERE activity_id = $1`, p.id)
 }

@@ -164,14 +164,14 @@ func (a *app) assemble(resendURL string) (err error) {
 	}
 
 	a.danmaku, err = danmaku.New(danmaku.Config{
-		Domain: danmakuDomain, DB: a.danmakuDB, Upstream: a.upstream, Consumer: a.consumer, Audience: a.hub,
+		Domain: danmakuDomain, DB: a.danmakuDB, Upstream: a.upstream, Consumer: a.consumer, Audience: a.hub, Log: a.log,
 	})
 	if err != nil {
 		return err
 	}
 	a.lottery, err = lottery.New(lottery.Config{
 		Domain: lotteryDomain, DB: a.db, Upstream: a.upstream, Consumer: a.consumer,
-		Suspense: a.cfg.suspense, Sensitive: a.danmaku.Sensitive, Log: a.log,
+		Suspense: a.cfg.suspense, Blocked: a.danmaku.Blocked, Log: a.log,
 	})
 	if err != nil {
 		return err
@@ -241,9 +241,9 @@ func (a *app) serve(ctx context.Context, listener net.Listener, handler http.Han
 	return nil
 }
 
-// printLinks prints the links of the newest activity.
+// printLinks prints the links of the current activity.
 func (a *app) printLinks(ctx context.Context, w io.Writer) error {
-	activities, err := a.lottery.Activities(ctx)
+	current, err := a.lottery.Current(ctx)
 	if err != nil {
 		return err
 	}
@@ -252,9 +252,8 @@ func (a *app) printLinks(ctx context.Context, w io.Writer) error {
 		return err
 	}
 	text := "\nLucky is running. Ctrl-C stops it.\n\n"
-	if len(activities) > 0 {
-		newest := activities[len(activities)-1].ID
-		text += "  Big screen  " + a.localURL + a.screenPath(newest) + "\n  Guests      " + a.joinURL(newest) + "\n"
+	if current != 0 {
+		text += "  Big screen  " + a.localURL + a.screenPath(current) + "\n  Guests      " + a.joinURL(current) + "\n"
 	}
 	text += "  Host        " + a.localURL + "/host\n"
 	if p.hash == nil {

@@ -34,6 +34,15 @@ func TestTwoReplicas(t *testing.T) {
 		"a repeated request is one draw":      repeatedRequestIsOneDraw,
 		"a result reaches screen then phone":  resultReachesScreenThenPhone,
 		"void, export and reset":              voidExportAndReset,
+		"an import is previewed":              importIsPreviewed,
+		"one guest is added or corrected":     oneGuestIsAddedOrCorrected,
+		"the guest list has pages":            guestListHasPages,
+		"a reset keeps guests barred":         resetKeepsGuestsBarred,
+		"a check-out makes no new person":     checkOutMakesNoNewPerson,
+		"phones wait for the screen":          phonesWaitForTheScreen,
+		"a repeated send is one danmaku":      repeatedSendIsOneDanmaku,
+		"a late viewer gets recent danmaku":   lateViewerGetsRecentDanmaku,
+		"a deleted event is gone":             deletedEventIsGone,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -70,6 +79,7 @@ func TestStopsCleanlyAndKeepsItsData(t *testing.T) {
 	}
 
 	r = s.start(1, "--sample")[0]
+	equal(t, "recent danmaku after a restart", g.at(r).phone().now().recent, "while storing waits")
 	if all := decoded[[]lottery.Activity](logIn(t, r, password).call("GET /api/host/activities", nil)); len(all) != 1 {
 		t.Errorf("a restart left the events %v", all)
 	}

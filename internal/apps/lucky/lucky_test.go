@@ -5,12 +5,16 @@ import (
 	"flag"
 	"fmt"
 	"image/png"
+	"io/fs"
 	"net"
 	"net/http"
 	"os"
+	"regexp"
+	"slices"
 	"strings"
 	"testing"
 	"time"
+	"unicode"
 
 	"github.com/boombuler/barcode/qr"
 
@@ -112,6 +116,31 @@ func TestDocsCoverEveryRouteAndFlag(t *testing.T) {
 			t.Errorf("the flag --%s is missing", f.Name)
 		}
 	})
+}
+
+func TestEveryTextOfThePagesHasBothLanguages(t *testing.T) {
+	t.Parallel()
+	entry := regexp.MustCompile(`(?m)^  "?([\w.]+)"?: \[\s*"(.*)",\s*"(.*)",?\s*\],$`)
+	placeholders := func(text string) []string {
+		return slices.Sorted(slices.Values(regexp.MustCompile(`\{\d\}`).FindAllString(text, -1)))
+	}
+	defined := map[string]bool{}
+	for _, m := range entry.FindAllStringSubmatch(string(must(pages.ReadFile("pages/texts.js"))), -1) {
+		key, english, chinese := m[1], m[2], m[3]
+		hasHan := strings.ContainsFunc(chinese, func(r rune) bool { return unicode.Is(unicode.Han, r) })
+		if defined[key] || english == "" || !hasHan || !slices.Equal(placeholders(english), placeholders(chinese)) {
+			t.Errorf("%s is defined twice, or %q is no translation of %q", key, chinese, english)
+		}
+		defined[key] = true
+	}
+	use := regexp.MustCompile(`(?:\bt\(|\bbutton\(|data-t=|data-hint=)"([\w.]+)"`)
+	for _, name := range must(fs.Glob(pages, "pages/*")) {
+		for _, m := range use.FindAllSubmatch(must(pages.ReadFile(name)), -1) {
+			if !defined[string(m[1])] {
+				t.Errorf("%s uses the text %s, which is not defined", name, m[1])
+			}
+		}
+	}
 }
 
 func TestLANAddressIsOneThatPhonesCanReach(t *testing.T) {

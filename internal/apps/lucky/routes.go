@@ -1,14 +1,9 @@
 package lucky
 
 import (
-	"embed"
-	"mime"
 	"net/http"
-	"path"
+	"strings"
 )
-
-//go:embed pages
-var pages embed.FS
 
 // The policy lists ws: and wss: because older phones do not treat a WebSocket to the page's own host as 'self'.
 const contentPolicy = "default-src 'self'; connect-src 'self' ws: wss:; " +
@@ -45,7 +40,9 @@ func (a *app) table() []route {
 		on(screens, "GET /screen/{activity}", a.knownActivity, page("screen.html")),
 		on(screens, "GET /api/activities/{activity}/screen", a.knownActivity, a.watchAsScreen),
 		on(screens, "GET /api/activities/{activity}/qr.png", a.qrCode),
+		on(screens, "POST /api/activities/{activity}/draws/{id}/shown", answers(a.shown)),
 
+		on(hosts, "POST /api/host/logout", answers(a.logOut)),
 		on(hosts, "PUT /api/host/password", takes(a.setPassword)),
 		on(hosts, "GET /api/host/words", answers(a.words)),
 		on(hosts, "PUT /api/host/words", takes(a.setWords)),
@@ -54,14 +51,19 @@ func (a *app) table() []route {
 		on(hosts, "POST /api/host/activities", takes(a.saveActivity)),
 		on(hosts, "GET "+event, answers(a.overview)),
 		on(hosts, "PUT "+event, takes(a.saveActivity)),
+		on(hosts, "DELETE "+event, answers(a.deleteActivity)),
+		on(hosts, "POST "+event+"/current", answers(a.makeCurrent)),
 		on(hosts, "POST "+event+"/prizes", takes(a.savePrize)),
 		on(hosts, "PUT "+event+"/prizes/{id}", takes(a.savePrize)),
 		on(hosts, "DELETE "+event+"/prizes/{id}", answers(a.deletePrize)),
+		on(hosts, "POST "+event+"/roster/preview", a.knownActivity, answers(a.previewRoster)),
 		on(hosts, "PUT "+event+"/roster", answers(a.importRoster)),
 		on(hosts, "DELETE "+event+"/roster", answers(a.deleteRoster)),
 		on(hosts, "GET "+event+"/participants", a.knownActivity, answers(a.participants)),
-		on(hosts, "PATCH "+event+"/participants/{id}", takes(a.moderate)),
+		on(hosts, "POST "+event+"/participants", takes(a.addParticipant)),
+		on(hosts, "PATCH "+event+"/participants/{id}", takes(a.amendParticipant)),
 		on(hosts, "POST "+event+"/draws", takes(a.draw)),
+		on(hosts, "POST "+event+"/draws/{id}/shown", answers(a.shown)),
 		on(hosts, "POST "+event+"/winners/{id}/void", answers(a.void)),
 		on(hosts, "GET "+event+"/winners.xlsx", a.export),
 		on(hosts, "POST "+event+"/clear", answers(a.clear)),
@@ -89,17 +91,12 @@ func (a *app) routes() http.Handler {
 		h.Set("X-Content-Type-Options", "nosniff")
 		h.Set("Referrer-Policy", "same-origin")
 		h.Set("Cache-Control", "no-store")
+		if r.Method == http.MethodGet && !strings.HasPrefix(r.URL.Path, "/api/") {
+			if _, pattern := mux.Handler(r); pattern == "" { // such as a mistyped link
+				(&call{w: w, r: r}).refuse(errNoRoute)
+				return
+			}
+		}
 		mux.ServeHTTP(w, r)
 	}))
-}
-
-// page serves an embedded file. These files contain no event data.
-func page(name string) step {
-	return func(c *call) error {
-		file, err := pages.ReadFile("pages/" + name)
-		if err != nil {
-			return errNoRoute
-		}
-		return c.write(mime.TypeByExtension(path.Ext(name)), file)
-	}
 }

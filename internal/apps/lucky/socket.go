@@ -24,7 +24,12 @@ func (a *app) watchAsPhone(c *call) error {
 	return a.watch(c, browser)
 }
 
-func (a *app) watchAsScreen(c *call) error { return a.watch(c, "") }
+func (a *app) watchAsScreen(c *call) error {
+	if err := a.lottery.ScreenConnected(c.ctx, c.activity, c.r.URL.Query().Has("confirms")); err != nil {
+		return err
+	}
+	return a.watch(c, "")
+}
 
 // watch writes a viewer's frames to its WebSocket until either side closes it.
 func (a *app) watch(c *call, browser string) error {
@@ -35,6 +40,11 @@ func (a *app) watch(c *call, browser string) error {
 		return err
 	}
 	defer a.hub.leave(v)
+	// The viewer is already collecting frames, so it misses nothing that happens after this.
+	recent, err := a.danmaku.Recent(c.ctx, c.activity)
+	if err != nil {
+		return err
+	}
 
 	_, publicHost, _ := strings.Cut(a.guestURL, "://")
 	conn, err := websocket.Accept(c.w, c.r, &websocket.AcceptOptions{OriginPatterns: []string{publicHost}})
@@ -47,7 +57,7 @@ func (a *app) watch(c *call, browser string) error {
 	if browser == "" {
 		v.offer(frame{JoinURL: a.joinURL(c.activity)}.encode())
 	}
-	defer a.lottery.Follow(c.activity, browser, func(view lottery.View) { v.offer(frame{View: &view}.encode()) })()
+	defer a.lottery.Follow(c.activity, browser, func(view lottery.View) { v.offer(frame{View: &view}.encode()) }, drop)()
 
 	inTime := func(send func(context.Context) error) {
 		ctx, cancel := context.WithTimeout(ctx, writeTimeout)
@@ -56,10 +66,14 @@ func (a *app) watch(c *call, browser string) error {
 			drop()
 		}
 	}
+	write := func(encoded []byte) {
+		inTime(func(ctx context.Context) error { return conn.Write(ctx, websocket.MessageText, encoded) })
+	}
+	write(frame{Recent: &recent}.encode())
 	for ping := time.Tick(pingEvery); ; {
 		select {
 		case encoded := <-v.frames:
-			inTime(func(ctx context.Context) error { return conn.Write(ctx, websocket.MessageText, encoded) })
+			write(encoded)
 		case <-ping:
 			go inTime(conn.Ping) // frames do not wait for the pong
 		case <-ctx.Done():

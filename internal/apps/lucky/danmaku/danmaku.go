@@ -6,11 +6,14 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"log/slog"
+	"sync"
 	"time"
 
 	"golang.org/x/time/rate"
 
 	"github.com/backstopmq/backstop/consumer"
+	"github.com/backstopmq/backstop/internal/apps/lucky/input"
 	"github.com/backstopmq/backstop/topology"
 	"github.com/backstopmq/backstop/upstream"
 )
@@ -39,6 +42,8 @@ type Danmaku struct {
 	Status        Status    `json:"status"`
 	Notice        bool      `json:"notice,omitempty"`
 	SentAt        time.Time `json:"sentAt"`
+	// RequestID lets the sender's phone recognize its danmaku if the response is slow or lost. It is not stored.
+	RequestID string `json:"requestId,omitempty"`
 }
 
 // Audience is this replica's viewers. Its methods must not block.
@@ -47,6 +52,8 @@ type Audience interface {
 	Watched() []int64
 	// Show sends one batch to an activity's screens and another to its phones. Either batch may be empty.
 	Show(activity int64, screens, phones []Danmaku)
+	// Revise replaces danmaku that were shown. The rejected ones must disappear.
+	Revise(activity int64, revised []Danmaku)
 	Clear(activity int64)
 }
 
@@ -57,11 +64,13 @@ type Config struct {
 	Upstream *upstream.Upstream
 	Consumer *consumer.Consumer
 	Audience Audience
+	Log      *slog.Logger
 }
 
 // Service is one replica's part of the domain.
 type Service struct {
 	db      *sql.DB
+	log     *slog.Logger
 	sent    *upstream.Topic[Danmaku]
 	cleared *upstream.Topic[int64]
 	stage   *stage
@@ -84,7 +93,7 @@ func Topics(domain string) []topology.Topic {
 
 // New adds the domain's topics and handlers to the upstream and the consumer.
 func New(cfg Config) (*Service, error) {
-	s := &Service{db: cfg.DB, stage: newStage(cfg.Audience), storing: rate.NewLimiter(storeRate, batchSize)}
+	s := &Service{db: cfg.DB, log: cfg.Log, stage: newStage(cfg.Audience), storing: rate.NewLimiter(storeRate, batchSize)}
 	sent, cleared := SentTopic(cfg.Domain), clearedTopic(cfg.Domain)
 	var sentErr, clearedErr error
 	s.sent, sentErr = upstream.NewTopic(cfg.Upstream, upstream.TopicConfig[Danmaku]{Name: sent})
@@ -106,14 +115,31 @@ func New(cfg Config) (*Service, error) {
 	)
 }
 
-// Run shows danmaku to the audience until ctx ends.
+// Run shows danmaku to the audience, and revises those that it has shown, until ctx ends.
 func (s *Service) Run(ctx context.Context) error {
-	for tick := time.Tick(showEvery); ; {
+	var reviewing sync.WaitGroup // separate, so that danmaku fly while the database is slow
+	defer reviewing.Wait()
+	sometimes := rate.Sometimes{Interval: 10 * time.Second}
+	reviewing.Go(func() {
+		every(ctx, reviewEvery, func() {
+			for _, activity := range s.stage.audience.Watched() {
+				if err := s.review(ctx, activity); err != nil && ctx.Err() == nil && !errors.Is(err, input.ErrNoActivity) {
+					sometimes.Do(func() { s.log.Warn("cannot review the danmaku that viewers have", "error", err) })
+				}
+			}
+		})
+	})
+	every(ctx, showEvery, func() { s.stage.flush(time.Now()) })
+	return nil
+}
+
+func every(ctx context.Context, period time.Duration, step func()) {
+	for tick := time.Tick(period); ; {
 		select {
 		case <-tick:
-			s.stage.flush(time.Now())
+			step()
 		case <-ctx.Done():
-			return nil
+			return
 		}
 	}
 }

@@ -12,14 +12,17 @@ import (
 	"github.com/backstopmq/backstop/internal/apps/lucky/input"
 )
 
-func TestFilterIgnoresCaseAndWidth(t *testing.T) {
+func TestFilterIgnoresCaseWidthAndSeparators(t *testing.T) {
 	t.Parallel()
-	f, err := newFilter([]string{"Turnip", "萝卜", "ｋａｌｅ", "ガム", "straße"})
+	f, err := newFilter([]string{"Turnip", "萝卜", "ｋａｌｅ", "ガム", "straße", "pea", "c++", "red onion"})
 	if err != nil {
 		t.Fatal(err)
 	}
 	for text, want := range map[string]bool{
 		"a TURNIP!": true, "ｔｕｒｎｉｐ": true, "tur\u200dnip": true, "大萝卜头": true, "KALE": true, "ｶﾞﾑ": true, "STRASSE": true,
+		"tur nip": true, "a t.u.r.n.i.p": true, "tur-nips": true, "大萝 卜头": true, "萝。卜": true, "萝🎉卜": true, "好tur nip": true,
+		"p e a!": true, "redonion": true, "red.onion": true, "c++": true,
+		"top ear": false, "hope a lot": false, "pe at": false, "return ip": false, "c": false, "cat": false,
 		"turn it up": false, "萝莉": false, "": false,
 	} {
 		if got := f.matches(text); got != want {
@@ -30,7 +33,7 @@ func TestFilterIgnoresCaseAndWidth(t *testing.T) {
 
 func TestFilterAgreesWithAPlainSearch(t *testing.T) {
 	t.Parallel()
-	letters := rapid.RuneFrom([]rune("abAＢ萝卜 "))
+	letters := rapid.RuneFrom([]rune("abAＢ萝卜"))
 	rapid.Check(t, func(t *rapid.T) {
 		list := rapid.SliceOfN(rapid.StringOfN(letters, 1, 4, -1), 0, 6).Draw(t, "list")
 		f, err := newFilter(list)
@@ -46,11 +49,49 @@ func TestFilterAgreesWithAPlainSearch(t *testing.T) {
 	})
 }
 
+func TestFilterFindsAWordHoweverItIsSplit(t *testing.T) {
+	t.Parallel()
+	separator := rapid.StringOfN(rapid.RuneFrom([]rune(" .-_*，\u3000🎉")), 0, 2, -1)
+	rapid.Check(t, func(t *rapid.T) {
+		word := rapid.StringOfN(rapid.RuneFrom([]rune("abＣ1萝卜")), 1, 8, -1).Draw(t, "word")
+		text := "well "
+		for _, letter := range word {
+			text += string(letter) + separator.Draw(t, "separator")
+		}
+		if f, err := newFilter([]string{word}); err != nil || !f.matches(text+" then") {
+			t.Fatalf("%q is not found in %q: %v", word, text, err)
+		}
+	})
+}
+
+func TestMergeKeepsBothEdits(t *testing.T) {
+	t.Parallel()
+	got := mergeWords([]string{"Kale", "leek", "pea"}, []string{"kale", "pea", "mine"}, []string{"Kale", "leek", "theirs"})
+	if want := []string{"kale", "mine", "Kale", "theirs"}; !slices.Equal(got, want) {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}
+
+func TestAnEmojiIsOneCharacter(t *testing.T) {
+	t.Parallel()
+	for _, emoji := range []string{"🎉", "❤️", "👍🏽", "🇸🇬", "👨\u200d👩\u200d👧"} {
+		_, fits := Request{Content: strings.Repeat(emoji, 100)}.danmaku("")
+		_, over := Request{Content: strings.Repeat(emoji, 101)}.danmaku("")
+		if fits != nil || over == nil || !strings.Contains(over.Error(), "101 characters") {
+			t.Errorf("%s: got %v and %v", emoji, fits, over)
+		}
+	}
+	if _, err := (Request{Content: "a" + strings.Repeat("\u0301", 1000)}).danmaku(""); err == nil {
+		t.Error("a letter with 1,000 accents is accepted")
+	}
+}
+
 // recorder is an Audience that records what activity 1 is shown.
 type recorder struct{ screens, phones []Danmaku }
 
-func (*recorder) Watched() []int64 { return []int64{1} }
-func (*recorder) Clear(int64)      {}
+func (*recorder) Watched() []int64        { return []int64{1} }
+func (*recorder) Revise(int64, []Danmaku) {}
+func (*recorder) Clear(int64)             {}
 func (a *recorder) Show(_ int64, screens, phones []Danmaku) {
 	a.screens, a.phones = append(a.screens, screens...), append(a.phones, phones...)
 }

@@ -39,6 +39,14 @@ func (s *Service) store(ctx context.Context, batch []consumer.Delivery[Danmaku])
 	return err
 }
 
+// selectDanmaku selects the [columns] of a danmaku. A condition must follow it.
+const selectDanmaku = `
+	SELECT id, coalesce(activity_id, 0), coalesce(participant_id, 0), name, content, status, notice, sent_at FROM danmaku WHERE`
+
+func columns(d *Danmaku) []any {
+	return []any{&d.ID, &d.ActivityID, &d.ParticipantID, &d.Name, &d.Content, &d.Status, &d.Notice, &d.SentAt}
+}
+
 // Summary describes the stored danmaku of an activity.
 type Summary struct {
 	Accepted int `json:"accepted"`
@@ -55,10 +63,8 @@ func (s *Service) Summary(ctx context.Context, activity int64) (sum Summary, err
 	if err != nil {
 		return sum, err
 	}
-	sum.Latest, err = query.All(ctx, s.db, func(d *Danmaku) []any {
-		return []any{&d.ID, &d.ActivityID, &d.ParticipantID, &d.Name, &d.Content, &d.Status, &d.Notice, &d.SentAt}
-	}, `SELECT id, activity_id, coalesce(participant_id, 0), name, content, status, notice, sent_at
-		FROM danmaku WHERE activity_id = $1 AND status = $2 ORDER BY sent_at DESC LIMIT 30`, activity, Accepted)
+	sum.Latest, err = query.All(ctx, s.db, columns,
+		selectDanmaku+` activity_id = $1 AND status = $2 ORDER BY sent_at DESC LIMIT 30`, activity, Accepted)
 	return sum, err
 }
 

@@ -4,10 +4,9 @@ import (
 	"context"
 	"database/sql"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
-
-	"github.com/coregx/ahocorasick"
 
 	"github.com/backstopmq/backstop/internal/apps/lucky/input"
 )
@@ -16,27 +15,6 @@ import (
 const maxWordBytes = 64 << 10
 
 var word = input.Field{English: "word", Chinese: "敏感词", Max: 50, Optional: true}
-
-// filter finds any of a list's words in one pass over a text.
-type filter struct {
-	automaton *ahocorasick.Automaton // nil for an empty list
-}
-
-func newFilter(list []string) (filter, error) {
-	if len(list) == 0 {
-		return filter{}, nil
-	}
-	builder := ahocorasick.NewBuilder()
-	for _, w := range list {
-		builder.AddPattern([]byte(input.Fold(w)))
-	}
-	automaton, err := builder.Build()
-	return filter{automaton}, err
-}
-
-func (f filter) matches(text string) bool {
-	return f.automaton != nil && f.automaton.IsMatch([]byte(input.Fold(text)))
-}
 
 // words caches the filter for the newest word list that this replica has seen.
 type words struct {
@@ -67,7 +45,11 @@ func readWords(ctx context.Context, db *sql.DB) (list []string, version int, err
 	if err := db.QueryRowContext(ctx, `SELECT words, words_version FROM settings`).Scan(&text, &version); err != nil {
 		return nil, 0, fmt.Errorf("read the word list: %w", err)
 	}
-	return strings.FieldsFunc(text, func(r rune) bool { return r == '\n' }), version, nil
+	return splitWords(text), version, nil
+}
+
+func splitWords(text string) []string {
+	return strings.FieldsFunc(text, func(r rune) bool { return r == '\n' })
 }
 
 // Words returns the blocked words, which all activities share.
@@ -76,14 +58,29 @@ func (s *Service) Words(ctx context.Context) ([]string, error) {
 	return list, err
 }
 
-// SetWords replaces the list, dropping blank and repeated words. Every replica uses it from its next send.
-func (s *Service) SetWords(ctx context.Context, list []string) error {
-	var kept []string
-	seen, size := map[string]bool{"": true}, 0
-	for i, w := range list {
-		if refusal := word.Clean(&w); refusal != nil {
+// SetWords replaces the list, dropping blank and repeated words. Every replica uses it from its next send. previous
+// is the list that the host edited, or nil. If it is given, the changes that others have made since then are kept.
+func (s *Service) SetWords(ctx context.Context, list, previous []string) error {
+	for i := range list {
+		if refusal := word.Clean(&list[i]); refusal != nil {
 			return refusal.AtRow(i + 1)
 		}
+	}
+	tx, err := s.db.BeginTx(ctx, nil)
+	if err != nil {
+		return err
+	}
+	defer tx.Rollback()
+	var stored string
+	if err := tx.QueryRowContext(ctx, `SELECT words FROM settings FOR UPDATE`).Scan(&stored); err != nil {
+		return err
+	}
+	if previous != nil {
+		list = mergeWords(previous, list, splitWords(stored))
+	}
+	var kept []string
+	seen, size := map[string]bool{"": true}, 0
+	for _, w := range list {
 		if folded := input.Fold(w); !seen[folded] {
 			seen[folded], size, kept = true, size+len(folded), append(kept, w)
 		}
@@ -91,16 +88,35 @@ func (s *Service) SetWords(ctx context.Context, list []string) error {
 	if size > maxWordBytes {
 		return input.Bad("The word list is %d bytes long. Shorten it to %d bytes.", "敏感词共 %d 字节，请精简到 %d 字节以内。", size, maxWordBytes)
 	}
-	_, err := s.db.ExecContext(ctx, `UPDATE settings SET words = $1, words_version = words_version + 1`, strings.Join(kept, "\n"))
-	return err
+	_, err = tx.ExecContext(ctx, `UPDATE settings SET words = $1, words_version = words_version + 1`, strings.Join(kept, "\n"))
+	if err != nil {
+		return err
+	}
+	return tx.Commit()
 }
 
-// Sensitive reports whether text contains a blocked word.
-func (s *Service) Sensitive(ctx context.Context, text string) (bool, error) {
+// mergeWords combines two edits of the previous list. A word is dropped if either edit has deleted it.
+func mergeWords(previous, mine, theirs []string) []string {
+	set := func(list []string) map[string]bool {
+		has := map[string]bool{}
+		for _, w := range list {
+			has[input.Fold(w)] = true
+		}
+		return has
+	}
+	before, inMine, inTheirs := set(previous), set(mine), set(theirs)
+	return slices.DeleteFunc(slices.Concat(mine, theirs), func(w string) bool {
+		w = input.Fold(w)
+		return before[w] && (!inMine[w] || !inTheirs[w])
+	})
+}
+
+// Blocked returns a function that reports whether a text contains one of the words that are blocked now.
+func (s *Service) Blocked(ctx context.Context) (func(text string) bool, error) {
 	var version int
 	if err := s.db.QueryRowContext(ctx, `SELECT words_version FROM settings`).Scan(&version); err != nil {
-		return false, err
+		return nil, err
 	}
 	f, err := s.words.filter(ctx, s.db, version)
-	return f.matches(text), err
+	return f.matches, err
 }

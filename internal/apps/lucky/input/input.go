@@ -8,6 +8,7 @@ import (
 	"unicode"
 	"unicode/utf8"
 
+	"github.com/rivo/uniseg"
 	"golang.org/x/text/cases"
 	"golang.org/x/text/unicode/norm"
 )
@@ -36,6 +37,11 @@ func (r *RefusalError) AtRow(row int) *RefusalError {
 	return &RefusalError{r.Status, fmt.Sprintf("Row %d: %s", row, r.English), fmt.Sprintf("第 %d 行：%s", row, r.Chinese)}
 }
 
+// InSheet returns a copy of r that names the sheet with the rejected value.
+func (r *RefusalError) InSheet(name string) *RefusalError {
+	return &RefusalError{r.Status, fmt.Sprintf("Sheet %q: %s", name, r.English), fmt.Sprintf("工作表 %q：%s", name, r.Chinese)}
+}
+
 // Errors that more than one domain returns.
 var (
 	ErrNoActivity = Refuse(http.StatusNotFound, "There is no such event. Scan the code on the screen.", "活动不存在，请扫描大屏上的二维码。")
@@ -45,15 +51,27 @@ var (
 // Field describes a single-line text input with a length limit.
 type Field struct {
 	English, Chinese string
-	// Max counts Unicode code points.
-	Max      int
+	// Max counts Unicode code points, unless Emoji is set.
+	Max int
+	// Emoji counts characters as people see them, so that an emoji of several code points is one character.
+	Emoji    bool
 	Optional bool
+}
+
+func (f Field) length(text string) int {
+	// The longest emoji has this many code points. Without a limit, one character could have any number of accents.
+	const longestEmoji = 10
+	n := utf8.RuneCountInString(text)
+	if !f.Emoji || n <= f.Max {
+		return n
+	}
+	return max(uniseg.GraphemeClusterCount(text), (n+longestEmoji-1)/longestEmoji)
 }
 
 // Clean replaces *text with its [Line]. It rejects text that is too long, or blank in a required field.
 func (f Field) Clean(text *string) *RefusalError {
 	*text = Line(*text)
-	switch n := utf8.RuneCountInString(*text); {
+	switch n := f.length(*text); {
 	case n == 0 && !f.Optional:
 		return Bad("The %[1]s is blank. Fill it in.", "%[2]s不能为空，请填写。", f.English, f.Chinese)
 	case n > f.Max:
@@ -83,6 +101,9 @@ func Line(text string) string {
 
 // Fold normalizes text for comparison. It ignores case, character width and invisible characters.
 func Fold(text string) string {
+	if !strings.ContainsFunc(text, func(r rune) bool { return r >= utf8.RuneSelf }) {
+		return strings.ToLower(text)
+	}
 	text = strings.Map(func(r rune) rune {
 		if invisible(r) {
 			return -1

@@ -9,14 +9,7 @@ import (
 	"github.com/backstopmq/backstop/internal/apps/lucky/query"
 )
 
-const maxPrizes = 100
-
-var (
-	activityName = input.Field{English: "event name", Chinese: "活动名称", Max: 60}
-	prizeName    = input.Field{English: "prize name", Chinese: "奖项名称", Max: 60}
-
-	errNoPrize = input.Refuse(http.StatusNotFound, "This event has no such prize. Reload the page.", "本活动没有该奖项，请刷新页面。")
-)
+var activityName = input.Field{English: "event name", Chinese: "活动名称", Max: 60}
 
 // Activity is one event.
 type Activity struct {
@@ -27,9 +20,33 @@ type Activity struct {
 
 func activityColumns(a *Activity) []any { return []any{&a.ID, &a.Name, &a.AllowAnonymous} }
 
+// Listed is an activity in the host's list.
+type Listed struct {
+	Activity
+	// Current is true for the activity that the host has chosen or, until then, for the newest.
+	Current bool `json:"current"`
+}
+
 // Activities lists the activities, oldest first.
-func (s *Service) Activities(ctx context.Context) ([]Activity, error) {
-	return query.All(ctx, s.db, activityColumns, `SELECT id, name, allow_anonymous FROM activities ORDER BY id`)
+func (s *Service) Activities(ctx context.Context) ([]Listed, error) {
+	return query.All(ctx, s.db, func(a *Listed) []any { return append(activityColumns(&a.Activity), &a.Current) }, `
+		SELECT id, name, allow_anonymous, id = (`+current+`) FROM activities ORDER BY id`)
+}
+
+const current = `SELECT coalesce(current_activity, (SELECT max(id) FROM activities), 0) FROM settings`
+
+// Current returns the id of the current activity, or 0 if there is no activity.
+func (s *Service) Current(ctx context.Context) (id int64, err error) {
+	err = s.db.QueryRowContext(ctx, current).Scan(&id)
+	return id, err
+}
+
+// MakeCurrent chooses the current activity.
+func (s *Service) MakeCurrent(ctx context.Context, activity int64) error {
+	return s.changeWithoutNotify(ctx, activity, func(tx *backstop.Tx) error {
+		_, err := tx.ExecContext(ctx, `UPDATE settings SET current_activity = $1`, activity)
+		return err
+	})
 }
 
 // Activity returns one activity.
@@ -54,6 +71,19 @@ func (s *Service) SaveActivity(ctx context.Context, a Activity) (Activity, error
 	})
 }
 
+// DeleteActivity deletes an activity with its prizes, participants and draws.
+func (s *Service) DeleteActivity(ctx context.Context, activity int64) error {
+	return s.change(ctx, activity, func(tx *backstop.Tx) error {
+		for _, table := range []string{"draws", "prizes", "participants"} {
+			if _, err := tx.ExecContext(ctx, `DELETE FROM `+table+` WHERE activity_id = $1`, activity); err != nil {
+				return err
+			}
+		}
+		_, err := tx.ExecContext(ctx, `DELETE FROM activities WHERE id = $1`, activity)
+		return err
+	})
+}
+
 // Dismiss removes the revealed result from the middle of the screen.
 func (s *Service) Dismiss(ctx context.Context, activity int64) error {
 	return s.change(ctx, activity, func(tx *backstop.Tx) error {
@@ -63,87 +93,19 @@ func (s *Service) Dismiss(ctx context.Context, activity int64) error {
 }
 
 // Reset ends a rehearsal: it deletes the draws with their winners and awards. If guests is true, it also checks
-// everyone out, which restores the roster to its imported state.
+// everyone out. Guests stay muted or removed. Without a roster, the other guests are deleted.
 func (s *Service) Reset(ctx context.Context, activity int64, guests bool) error {
 	return s.change(ctx, activity, func(tx *backstop.Tx) error {
 		if _, err := tx.ExecContext(ctx, `DELETE FROM draws WHERE activity_id = $1`, activity); err != nil || !guests {
 			return err
 		}
 		_, err := tx.ExecContext(ctx, `
-			WITH gone AS (DELETE FROM participants WHERE activity_id = $1 AND claim IS NULL)
-			UPDATE participants SET browser = NULL, muted = false, removed = false
-			WHERE activity_id = $1 AND claim IS NOT NULL`, activity)
-		return err
-	})
-}
-
-// Prize is something to win.
-type Prize struct {
-	ID       int64  `json:"id"`
-	Name     string `json:"name"`
-	Quantity int    `json:"quantity"`
-	// Won is the number of winners, not counting voided winners.
-	Won int `json:"won"`
-}
-
-func readPrizes(ctx context.Context, q query.Querier, activity int64) ([]Prize, error) {
-	return query.All(ctx, q, func(p *Prize) []any { return []any{&p.ID, &p.Name, &p.Quantity, &p.Won} }, `
-		SELECT p.id, p.name, p.quantity, count(w.participant_id)
-		FROM prizes p LEFT JOIN draws d ON d.prize_id = p.id LEFT JOIN winners w ON w.draw_id = d.id AND NOT w.voided
-		WHERE p.activity_id = $1 GROUP BY p.id ORDER BY p.id`, activity)
-}
-
-func readPrize(ctx context.Context, q query.Querier, activity, id int64) (Prize, error) {
-	prizes, err := readPrizes(ctx, q, activity)
-	if err != nil {
-		return Prize{}, err
-	}
-	for _, p := range prizes {
-		if p.ID == id {
-			return p, nil
-		}
-	}
-	return Prize{}, errNoPrize
-}
-
-// SavePrize changes a prize, or adds it if its ID is 0.
-func (s *Service) SavePrize(ctx context.Context, activity int64, p Prize) (Prize, error) {
-	if refusal := prizeName.Clean(&p.Name); refusal != nil {
-		return p, refusal
-	}
-	if p.Quantity < 1 || p.Quantity > maxGuests {
-		return p, input.Bad("Enter a quantity from 1 to %d.", "数量须在 1 到 %d 之间。", maxGuests)
-	}
-	p.Won = 0
-	err := s.change(ctx, activity, func(tx *backstop.Tx) error {
-		if p.ID == 0 {
-			return orMissing(tx.QueryRowContext(ctx, `
-				INSERT INTO prizes (activity_id, name, quantity) SELECT $1, $2, $3
-				WHERE (SELECT count(*) FROM prizes WHERE activity_id = $1) < $4 RETURNING id`,
-				activity, p.Name, p.Quantity, maxPrizes).Scan(&p.ID),
-				conflict("An event can have at most %d prizes. Delete one first.", "每个活动最多 %d 个奖项，请先删除一个。", maxPrizes))
-		}
-		old, err := readPrize(ctx, tx, activity, p.ID)
+			DELETE FROM participants WHERE activity_id = $1 AND claim IS NULL AND NOT muted AND NOT removed`, activity)
 		if err != nil {
 			return err
 		}
-		if p.Won = old.Won; p.Quantity < p.Won {
-			return conflict("Already won: %d. The quantity cannot be lower than that.", "已抽出 %d 份，数量不能更少。", p.Won)
-		}
-		_, err = tx.ExecContext(ctx, `UPDATE prizes SET name = $2, quantity = $3 WHERE id = $1`, p.ID, p.Name, p.Quantity)
+		_, err = tx.ExecContext(ctx, `UPDATE participants SET `+checkOut+` WHERE activity_id = $1`, activity)
 		return err
-	})
-	return p, err
-}
-
-// DeletePrize deletes a prize that has not been drawn.
-func (s *Service) DeletePrize(ctx context.Context, activity, id int64) error {
-	return s.change(ctx, activity, func(tx *backstop.Tx) error {
-		if _, err := readPrize(ctx, tx, activity, id); err != nil {
-			return err
-		}
-		drawn := conflict("This prize has been drawn. Reset the rehearsal first.", "该奖项已抽过奖，请先重置彩排。")
-		return execOne(ctx, tx, drawn, `DELETE FROM prizes WHERE id = $1 AND NOT EXISTS (SELECT FROM draws WHERE prize_id = $1)`, id)
 	})
 }
 
@@ -157,6 +119,10 @@ type Overview struct {
 	Prizes   []Prize `json:"prizes"`
 	// Draws are in the order in which they were made.
 	Draws []Draw `json:"draws"`
+	// Unshown are the draws whose winners' phones are still waiting.
+	Unshown []Unshown `json:"unshown,omitempty"`
+	// Muted lists the ids of the muted participants.
+	Muted []int64 `json:"muted,omitempty"`
 }
 
 // Overview reads an activity for its host.
@@ -173,7 +139,13 @@ func (s *Service) Overview(ctx context.Context, activity int64) (o Overview, err
 	if o.Prizes, err = readPrizes(ctx, s.db, activity); err != nil {
 		return o, err
 	}
-	o.Draws, err = readDraws(ctx, s.db, `d.activity_id = $1`, activity)
+	if o.Draws, err = readDraws(ctx, s.db, `d.activity_id = $1`, activity); err != nil {
+		return o, err
+	}
+	if o.Unshown, err = readUnshown(ctx, s.db, activity); err != nil {
+		return o, err
+	}
+	o.Muted, err = query.Column[int64](ctx, s.db, `SELECT id FROM participants WHERE activity_id = $1 AND muted`, activity)
 	return o, err
 }
 

@@ -12,10 +12,10 @@ import (
 	"github.com/backstopmq/backstop/consumer"
 	"github.com/backstopmq/backstop/internal/apps/lucky/input"
 	"github.com/backstopmq/backstop/internal/apps/lucky/query"
+	"github.com/backstopmq/backstop/internal/apps/lucky/roster"
 )
 
 const (
-	// maxDraw is the number of names that the screen can show at once.
 	maxDraw = 100
 	// eligible is the SQL condition for a participant p who can win. Voided (absent) winners cannot win again.
 	eligible = `p.browser IS NOT NULL AND NOT p.removed AND NOT EXISTS (SELECT FROM winners WHERE participant_id = p.id)`
@@ -33,6 +33,8 @@ type DrawRequest struct {
 	RequestID string `json:"requestId"`
 	PrizeID   int64  `json:"prizeId"`
 	Count     int    `json:"count"`
+	// WaitForScreen makes the winners' phones wait for the big screen, even if it has never been opened.
+	WaitForScreen bool `json:"waitForScreen"`
 }
 
 // Draw is the result of one draw.
@@ -43,15 +45,18 @@ type Draw struct {
 	Prize      string    `json:"prize"`
 	DrawnAt    time.Time `json:"drawnAt"`
 	Winners    []Winner  `json:"winners"`
+	RequestID  string    `json:"requestId"`
 }
 
 // Winner is a participant who was picked in a draw.
 type Winner struct {
 	ParticipantID int64 `json:"participantId"`
-	Entry
+	roster.Entry
 	Voided bool `json:"voided"`
 	// Awarded is set once the award group has recorded the win.
 	Awarded bool `json:"awarded"`
+	// Removed is set if the host has removed the guest from the activity.
+	Removed bool `json:"removed,omitempty"`
 }
 
 func (d Draw) message() backstop.Message[Draw] {
@@ -82,6 +87,12 @@ func (s *Service) Draw(ctx context.Context, activity int64, req DrawRequest) (dr
 		}
 		if err := insertDraw(ctx, tx, activity, req); err != nil {
 			return err
+		}
+		if req.WaitForScreen {
+			_, err := tx.ExecContext(ctx, `UPDATE activities SET screen_confirms = true WHERE id = $1 AND screen_confirms IS NULL`, activity)
+			if err != nil {
+				return err
+			}
 		}
 		if found, err = readDraws(ctx, tx, requested, activity, req.RequestID); err != nil {
 			return err
@@ -140,11 +151,11 @@ func readDraws(ctx context.Context, q query.Querier, where string, args ...any) 
 	}
 	rows, err := query.All(ctx, q, func(r *row) []any {
 		return []any{
-			&r.d.ID, &r.d.ActivityID, &r.d.PrizeID, &r.d.Prize, &r.d.DrawnAt,
-			&r.w.ParticipantID, &r.w.Name, &r.w.StaffNumber, &r.w.Department, &r.w.Voided, &r.w.Awarded,
+			&r.d.ID, &r.d.ActivityID, &r.d.PrizeID, &r.d.Prize, &r.d.DrawnAt, &r.d.RequestID,
+			&r.w.ParticipantID, &r.w.Name, &r.w.StaffNumber, &r.w.Department, &r.w.Voided, &r.w.Awarded, &r.w.Removed,
 		}
-	}, `SELECT d.id, d.activity_id, d.prize_id, z.name, d.drawn_at,
-			p.id, p.name, p.staff_number, p.department, w.voided, a.participant_id IS NOT NULL
+	}, `SELECT d.id, d.activity_id, d.prize_id, z.name, d.drawn_at, d.request_id,
+			p.id, p.name, p.staff_number, p.department, w.voided, a.participant_id IS NOT NULL, p.removed
 		FROM winners w JOIN draws d ON d.id = w.draw_id JOIN prizes z ON z.id = d.prize_id
 		JOIN participants p ON p.id = w.participant_id LEFT JOIN awards a ON a.participant_id = p.id
 		WHERE `+where+` ORDER BY d.id, p.id`, args...)
@@ -188,24 +199,4 @@ func (s *Service) award(ctx context.Context, tx *backstop.Tx, d consumer.Deliver
 	_, err := tx.ExecContext(ctx, `
 		INSERT INTO awards (participant_id) SELECT participant_id FROM winners WHERE draw_id = $1 ON CONFLICT DO NOTHING`, d.Body.ID)
 	return err
-}
-
-// announce schedules the reveal of a draw. It stores the time in a row, so that a viewer who connects later sees
-// the same as the others. Each reveal stays on screen for at least Suspense before the next draw starts to roll.
-func (s *Service) announce(ctx context.Context, d consumer.Delivery[Draw]) error {
-	var due bool
-	err := s.db.QueryRowContext(ctx, `
-		SELECT EXISTS (SELECT FROM draws WHERE id = $1) AND NOT EXISTS (SELECT FROM announcements WHERE draw_id = $1)`,
-		d.Body.ID).Scan(&due)
-	if err != nil || !due {
-		return err
-	}
-	return s.change(ctx, d.Body.ActivityID, func(tx *backstop.Tx) error {
-		_, err := tx.ExecContext(ctx, `
-			INSERT INTO announcements (draw_id, reveal_at)
-			SELECT id, $2::interval + greatest(clock_timestamp(), $2::interval + (
-				SELECT max(reveal_at) FROM announcements JOIN draws o ON o.id = draw_id WHERE o.activity_id = d.activity_id))
-			FROM draws d WHERE id = $1 ON CONFLICT DO NOTHING`, d.Body.ID, s.cfg.Suspense)
-		return err
-	})
 }

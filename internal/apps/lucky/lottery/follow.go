@@ -33,9 +33,10 @@ type follower struct {
 	activity int64
 	browser  string // empty for a screen
 	show     func(View)
+	gone     func()
 
 	// The version and view that this follower was last shown. Only Run uses them.
-	version int64
+	version version
 	view    View
 }
 
@@ -47,9 +48,10 @@ func (b *boards) wakeUp() {
 }
 
 // Follow calls show with the view for a guest's phone, or for a screen if browser is empty. It does so soon after
-// it is called, and then after every change, until stop is called. show must not block.
-func (s *Service) Follow(activity int64, browser string, show func(View)) (stop func()) {
-	b, f := &s.boards, &follower{activity: activity, browser: browser, show: show}
+// it is called, and then after every change, until stop is called. It calls gone if the activity is
+// deleted. Neither function may block.
+func (s *Service) Follow(activity int64, browser string, show func(View), gone func()) (stop func()) {
+	b, f := &s.boards, &follower{activity: activity, browser: browser, show: show, gone: gone}
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.followers[f] = true
@@ -70,13 +72,16 @@ func (s *Service) Run(ctx context.Context) error {
 		followers := slices.Collect(maps.Keys(s.boards.followers))
 		s.boards.mu.Unlock()
 
-		if err := s.refresh(ctx, known, followers); err != nil && ctx.Err() == nil {
+		err := s.refresh(ctx, known, followers)
+		if err != nil && ctx.Err() == nil {
 			sometimes.Do(func() { s.cfg.Log.Warn("cannot read the lottery; viewers keep their last view", "error", err) })
 		}
 		now := time.Now()
 		for _, f := range followers {
 			if b := known[f.activity]; b != nil {
 				f.update(b, s.cfg.Suspense, now)
+			} else if err == nil {
+				f.gone()
 			}
 		}
 		select {
@@ -88,7 +93,7 @@ func (s *Service) Run(ctx context.Context) error {
 	return nil
 }
 
-// refresh updates known to hold the current board of each followed activity, and no other boards.
+// refresh updates known to hold the current board of each followed activity that exists, and no other boards.
 func (s *Service) refresh(ctx context.Context, known map[int64]*board, followers []*follower) error {
 	followed := map[int64]bool{}
 	for _, f := range followers {
@@ -100,19 +105,29 @@ func (s *Service) refresh(ctx context.Context, known map[int64]*board, followers
 	}
 	ctx, cancel := context.WithTimeout(ctx, pollTimeout)
 	defer cancel()
-	type stamp struct{ activity, version int64 }
-	stamps, err := query.All(ctx, s.db, func(st *stamp) []any { return []any{&st.activity, &st.version} },
-		`SELECT id, version FROM activities WHERE id = ANY($1)`, slices.Collect(maps.Keys(followed)))
+	type stamp struct {
+		activity int64
+		version  version
+	}
+	stamps, err := query.All(ctx, s.db, func(st *stamp) []any { return []any{&st.activity, &st.version.activity, &st.version.words} },
+		`SELECT id, version, words_version FROM activities, settings WHERE id = ANY($1)`, slices.Collect(maps.Keys(followed)))
+	if err != nil {
+		return err
+	}
 	for _, st := range stamps {
+		delete(followed, st.activity)
 		if b := known[st.activity]; b == nil || b.version != st.version {
-			fresh, err := s.readBoard(ctx, st.activity)
+			fresh, err := s.readBoard(ctx, st.activity, st.version)
 			if err != nil {
 				return err
 			}
 			known[st.activity] = fresh
 		}
 	}
-	return err
+	for deleted := range followed {
+		delete(known, deleted)
+	}
+	return nil
 }
 
 func (f *follower) update(b *board, suspense time.Duration, now time.Time) {

@@ -35,9 +35,9 @@ type Config struct {
 	Consumer *consumer.Consumer
 	// Suspense is the time from an announcement to its reveal.
 	Suspense time.Duration
-	// Sensitive reports whether a name that a guest chose contains a blocked word.
-	Sensitive func(ctx context.Context, text string) (bool, error)
-	Log       *slog.Logger
+	// Blocked returns a function that reports whether a name that a guest chose contains a blocked word.
+	Blocked func(context.Context) (func(name string) bool, error)
+	Log     *slog.Logger
 }
 
 // Service is one replica's part of the domain.

@@ -5,6 +5,15 @@ const asked = new URLSearchParams(location.search).get("lang") || navigator.lang
 export const lang = asked.startsWith("zh") ? "zh" : "en";
 
 export const $ = (id) => document.getElementById(id);
+export const random = (n) => Math.floor(Math.random() * n);
+export const rem = () => parseFloat(getComputedStyle(document.documentElement).fontSize);
+export const newRequestId = () => crypto.getRandomValues(new Uint32Array(3)).join("-");
+
+// ACCEPTED is the status of a danmaku that may be shown.
+export const ACCEPTED = 1;
+
+// countCharacters counts an emoji as one character, as the server does. Older browsers count its code points.
+export const countCharacters = (text) => [...(Intl.Segmenter ? new Intl.Segmenter().segment(text) : text)].length;
 
 // t returns a text in the page's language, with {0}, {1}… filled in.
 export const t = (key, ...args) => texts[key][lang === "zh" ? 1 : 0].replace(/\{(\d)\}/g, (_, i) => args[i]);
@@ -58,13 +67,19 @@ export function toast(text, isError) {
   toastTimer = setTimeout(() => ($("toast").hidden = true), isError ? 8000 : 2500);
 }
 
-// acting wraps action in an event handler that shows any error, and ignores further events while it runs.
+export function hideError() {
+  if ($("toast").className === "error") $("toast").hidden = true;
+}
+
+// acting wraps action in an event handler that shows its error instead of the last one, and ignores further events
+// while it runs.
 export function acting(action) {
   let busy = false;
   return async (event) => {
     event.preventDefault();
     if (busy) return;
     busy = true;
+    hideError();
     try {
       await action(event.target);
     } catch (error) {
@@ -79,6 +94,10 @@ export function acting(action) {
 // a message at least every ten seconds.
 export function follow(path, handlers) {
   let socket, timer, failures = 0;
+  // A browser hides why a WebSocket was refused, but a plain request gets the same refusal with its reason.
+  const explain = ({ status, message }) => {
+    $("offline").textContent = [401, 404, 503].includes(status) && failures > 0 ? message : t("offline");
+  };
   const after = (ms, action) => {
     clearTimeout(timer);
     timer = setTimeout(action, ms);
@@ -87,6 +106,8 @@ export function follow(path, handlers) {
     socket.onclose = socket.onmessage = null;
     socket.close();
     $("offline").hidden = false;
+    if (failures === 0) explain({});
+    else request("GET", path).catch(explain);
     after(Math.min(300 * 2 ** failures++, 4000) * (0.5 + Math.random()), open);
   };
   const open = () => {
@@ -96,7 +117,7 @@ export function follow(path, handlers) {
       failures = 0;
       $("offline").hidden = true;
       after(25000, lost);
-      for (const [field, value] of Object.entries(JSON.parse(message.data))) handlers[field](value);
+      for (const [field, value] of Object.entries(JSON.parse(message.data))) handlers[field]?.(value);
     };
     after(10000, lost);
   };

@@ -1,24 +1,12 @@
-import { $, acting, el, follow, request, t, toast, translate } from "./common.js";
+import { $, acting, follow, request, t, translate } from "./common.js";
+import { feedHandlers, setSender } from "./phone-feed.js";
 
 const activityId = Number(location.pathname.split("/").pop());
-const FEED_LENGTH = 60;
 let view;
 
-// list adds a danmaku to the feed only once. A guest's own danmaku arrives in the HTTP response, and also over
-// the WebSocket unless the display cap dropped it.
-function list({ id, name, content, notice }) {
-  const feed = $("feed"), known = $(`danmaku-${id}`);
-  if (known) return known;
-  const from = notice ? t("notice") : name || t("anonymous");
-  const line = el("li", { id: `danmaku-${id}`, className: notice ? "notice" : "" }, el("small", {}, from), el("bdi", {}, content));
-  if ($("quiet")) $("quiet").remove();
-  feed.prepend(line);
-  if (feed.children.length > FEED_LENGTH) feed.lastChild.remove();
-  return line;
-}
-
-function clear() {
-  $("feed").replaceChildren(el("li", { id: "quiet", className: "quiet" }, t("quiet")));
+function greeting({ me, voided }) {
+  if (me.removed) return t("youAreRemoved");
+  return voided ? t("youAreVoided", me.name, voided) : t("inTheDraw", me.name);
 }
 
 function show(next) {
@@ -30,10 +18,10 @@ function show(next) {
   $("join").hidden = Boolean(me);
   $("join-help").textContent = t(view.roster ? "joinRoster" : "joinOpen");
   $("staff-number").hidden = !view.numbered;
-  $("me").hidden = !me || Boolean(won);
+  $("me").hidden = !me || (Boolean(won) && !me.removed);
   $("won").hidden = !won;
   if (me) {
-    $("me").textContent = me.removed ? t("youAreRemoved") : t("inTheDraw", me.name);
+    $("me").textContent = greeting(view);
     $("prize").textContent = won || "";
     $("winner").textContent = [me.name, me.staffNumber].filter(Boolean).join(" · ");
   }
@@ -41,6 +29,7 @@ function show(next) {
   const barred = me ? (me.removed && "youAreRemoved") || (me.muted && "youAreMuted") : !view.allowAnonymous && "joinToSend";
   $("content").disabled = $("send-button").disabled = Boolean(barred);
   $("content").placeholder = t(barred || "say");
+  setSender(activityId, me);
 }
 
 $("join").onsubmit = acting(async () => {
@@ -49,20 +38,9 @@ $("join").onsubmit = acting(async () => {
   show({ ...view, me: await response.json() });
 });
 
-$("send").onsubmit = acting(async () => {
-  const content = $("content").value;
-  const response = await request("POST", "/api/danmaku/send", { activityId, participantId: view.me && view.me.id, content });
-  const sent = await response.json();
-  if (sent.status !== 1) return toast(t("rejected"), true);
-  if ($("content").value === content) $("content").value = "";
-  list(sent).classList.add("mine");
-});
-
 translate();
-clear();
 follow(`/api/activities/${activityId}/phone`, {
-  danmaku: (batch) => batch.forEach(list),
-  clear,
+  ...feedHandlers,
   online: (count) => ($("online").textContent = count),
   view: show,
 });

@@ -1,4 +1,4 @@
-// Package presence counts each activity's online guests across all replicas. Each replica reports its own count
+// Package presence counts each activity's online guests and screens across all replicas. Each replica reports its own count
 // every second in a rapid message. A lost report needs no resend, because the next report replaces it.
 package presence
 
@@ -23,8 +23,8 @@ const (
 
 // Audience is this replica's viewers. Its methods must not block.
 type Audience interface {
-	// Guests returns the number of connected guests for each activity that has a screen or phone connected.
-	Guests() map[int64]int
+	// Viewers returns the numbers of connected guests and screens for each activity that has either.
+	Viewers() (guests, screens map[int64]int)
 	// Online is called every second with an activity's total across all replicas.
 	Online(activity int64, count int)
 }
@@ -50,6 +50,7 @@ type Service struct {
 type share struct {
 	Replica  string        `json:"replica"`
 	Guests   map[int64]int `json:"guests"`
+	Screens  map[int64]int `json:"screens"`
 	received time.Time     // by the receiving replica's clock
 }
 
@@ -81,26 +82,29 @@ func (s *Service) Run(ctx context.Context) error {
 		case <-ctx.Done():
 			return nil
 		}
-		own := share{Replica: s.replica, Guests: s.audience.Guests()}
+		own := share{Replica: s.replica}
+		own.Guests, own.Screens = s.audience.Viewers()
 		s.record(own, time.Now()) // so that this replica's guests count even while the broker is down
 		if err := s.counted.Send(ctx, backstop.Message[share]{Key: rand.Text(), Body: own}); err != nil {
 			return err
 		}
 		for activity := range own.Guests {
-			s.audience.Online(activity, s.Online(activity))
+			guests, _ := s.Online(activity)
+			s.audience.Online(activity, guests)
 		}
 	}
 }
 
-// Online returns the sum of the counts that replicas have reported in the last five seconds.
-func (s *Service) Online(activity int64) (count int) {
+// Online returns the sums of the counts that replicas have reported in the last five seconds.
+func (s *Service) Online(activity int64) (guests, screens int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	maps.DeleteFunc(s.shares, func(_ string, sh share) bool { return time.Since(sh.received) > expiry })
 	for _, sh := range s.shares {
-		count += sh.Guests[activity]
+		guests += sh.Guests[activity]
+		screens += sh.Screens[activity]
 	}
-	return count
+	return guests, screens
 }
 
 func (s *Service) record(sh share, now time.Time) {

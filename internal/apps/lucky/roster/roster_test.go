@@ -1,4 +1,4 @@
-package lottery
+package roster
 
 import (
 	"errors"
@@ -60,8 +60,8 @@ func TestRosterAsPeopleSaveItImportsLikeACleanOne(t *testing.T) {
 		"all of it together": "\ufeff年会名单;;\r\n;;\r\n姓名;工号;部门\r\nGuest 1;007;Sales\r\n;;\r\n嘉宾 2;0120;研发\r\n",
 		"xlsx":               workbook(t),
 	} {
-		if got, err := ParseRoster([]byte(file)); err != nil || !slices.Equal(got, want) {
-			t.Errorf("%s: got %q, %v", name, got, err)
+		if got, err := Read([]byte(file), nil); err != nil || !slices.Equal(got.Entries, want) {
+			t.Errorf("%s: got %q, %v", name, got.Entries, err)
 		}
 	}
 }
@@ -69,7 +69,7 @@ func TestRosterAsPeopleSaveItImportsLikeACleanOne(t *testing.T) {
 func TestBadRosterSaysWhatToDo(t *testing.T) {
 	t.Parallel()
 	var crowd strings.Builder
-	for i := range maxGuests + 1 {
+	for i := range MaxGuests + 1 {
 		fmt.Fprintln(&crowd, i)
 	}
 	for name, c := range map[string]struct{ file, says string }{
@@ -85,23 +85,56 @@ func TestBadRosterSaysWhatToDo(t *testing.T) {
 		"an exponent":   {cleanRoster + "Guest 3,1.23E+17,\n", "Row 4: The staff number"},
 		"an open quote": {cleanRoster + "\"Guest 3,3,\nGuest 4,4,\n", "Row 4: A quotation mark"},
 		"a stray comma": {cleanRoster + "Guest, 3,003,Sales\n", "Row 4: There are more cells"},
+		"two tables":    {cleanRoster + "Department,Name\nSales,Guest 3\n", "Row 4: A table with other headings"},
+		"whose number":  {"Name,Staff number,Name\nGuest 1,007,Guest 2\n", "Row 1: Several columns have names"},
 		"too many":      {"Name\n" + crowd.String(), "10000 guests"},
 	} {
-		if _, err := ParseRoster([]byte(c.file)); err == nil || !strings.Contains(err.Error(), c.says) {
+		if _, err := Read([]byte(c.file), nil); err == nil || !strings.Contains(err.Error(), c.says) {
 			t.Errorf("%s: got %v, want %q", name, err, c.says)
 		}
 	}
 }
 
+func importedOrRefused(file []byte) error {
+	got, err := Read(file, nil)
+	if _, refused := errors.AsType[*input.RefusalError](err); refused == (len(got.Entries) > 0) {
+		return fmt.Errorf("got %q and %w", got.Entries, err)
+	}
+	return nil
+}
+
 func TestAnyFileIsImportedOrRefused(t *testing.T) {
 	t.Parallel()
-	pieces := rapid.SampledFrom([]string{"Name", "工号", "Guest", "0", ",", ";", `"`, "\n", "\r", " ", "\u200b"})
+	pieces := rapid.SampledFrom([]string{"Name", "工号", "ID", "部门", "Guest", "0", "1", ",", ";", `"`, "\n", "\r", " ", "\u200b"})
 	rapid.Check(t, func(t *rapid.T) {
-		entries, err := ParseRoster([]byte("Name" + strings.Join(rapid.SliceOf(pieces).Draw(t, "file"), "")))
-		if _, refused := errors.AsType[*input.RefusalError](err); refused == (len(entries) > 0) {
-			t.Fatalf("got %q and %v", entries, err)
+		if err := importedOrRefused([]byte("Name" + strings.Join(rapid.SliceOf(pieces).Draw(t, "file"), ""))); err != nil {
+			t.Fatal(err)
 		}
 	})
+}
+
+func FuzzRead(f *testing.F) {
+	f.Add([]byte(cleanRoster))
+	f.Add([]byte("编号,姓名,部门,编号,姓名,状态\n1,嘉宾1,研发部,2,嘉宾2,离职\n小计,2\n"))
+	f.Add(book(f, sheet{rows: "姓名,部门\n嘉宾1,研发部\n嘉宾2", merged: []string{"B2:B3"}}))
+	f.Fuzz(func(t *testing.T, file []byte) {
+		if err := importedOrRefused(file); err != nil {
+			t.Fatal(err)
+		}
+	})
+}
+
+func TestSearchIgnoresWhatCheckInIgnores(t *testing.T) {
+	t.Parallel()
+	padded, other := Entry{"嘉 宾", "007", "研发 一部"}, Entry{"O'Guest 1", "017", "Sales"}
+	for text, want := range map[string][2]bool{
+		"": {true, true}, "嘉宾": {true, false}, "嘉\u3000宾": {true, false}, "研发一部": {true, false}, "0007": {true, false},
+		"ｏ’guest1": {false, true}, "guest 1 017": {false, true}, "SALES": {false, true}, "Guest 10": {}, "%": {},
+	} {
+		if matches := Search(text); [2]bool{matches(padded), matches(other)} != want {
+			t.Errorf("%q: got %v and %v, want %v", text, matches(padded), matches(other), want)
+		}
+	}
 }
 
 func TestAnEntryIsClaimedAsAPhoneTypesIt(t *testing.T) {
@@ -116,7 +149,7 @@ func TestAnEntryIsClaimedAsAPhoneTypesIt(t *testing.T) {
 		{Entry{Name: "Guest", StaffNumber: "1-23"}, Entry{Name: "Guest", StaffNumber: "12-3"}, false},
 		{Entry{Name: "Guest 1", StaffNumber: "2"}, Entry{Name: "Guest 12"}, false},
 	} {
-		if same := c.roster.claim() == c.typed.claim(); same != c.same {
+		if same := c.roster.Claim() == c.typed.Claim(); same != c.same {
 			t.Errorf("%+v claims %+v: got %v, want %v", c.typed, c.roster, same, c.same)
 		}
 	}
