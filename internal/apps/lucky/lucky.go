@@ -18,6 +18,7 @@ import (
 	"net/http"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -208,16 +209,26 @@ func (a *app) ready() error {
 	return errors.Join(a.callback.Ready(), a.upstream.Ready(), a.consumer.Ready())
 }
 
-// await waits until a part is ready. The part itself logs what it is waiting for.
+// badLogin is in the error of a part that the broker has refused. Backstop's public API has no value for that error.
+const badLogin = "check the user, password and vhost"
+
+// await waits until a part is ready. The part itself logs what it is waiting for. Waiting does not fix a wrong
+// login, so that is an error.
 func await(ctx context.Context, ready func() error) error {
-	for tick := time.Tick(50 * time.Millisecond); ready() != nil; {
+	for tick := time.Tick(50 * time.Millisecond); ; {
+		err := ready()
+		if err == nil {
+			return nil
+		}
+		if strings.Contains(err.Error(), badLogin) {
+			return fmt.Errorf("BACKSTOP_AMQP_URL: %w", err)
+		}
 		select {
 		case <-tick:
 		case <-ctx.Done():
 			return ctx.Err()
 		}
 	}
-	return nil
 }
 
 // serve handles requests until ctx ends, then lets the requests in progress finish.
