@@ -141,6 +141,68 @@ func TestAnInterruptedBackfillKeepsItsRateAndItsStartAndWaitsWhilePaused(t *test
 	noError(t, search.are(keys))
 }
 
+func TestAForcedBackfillResumesEvenAfterItsReceiptsArePurged(t *testing.T) {
+	t.Parallel()
+	r := newBackfillRig(t, "groups: [billing, search]")
+	early, late := r.add("early", 2, time.Now().Add(-3*time.Hour)), r.add("late", 1000, time.Now().Add(-time.Minute))
+	r.countInInbox(r.topic, "search")
+	run := r.start(backfillSearch+"--since 4h --force --rate 5", "")
+	r.Group("orders.paid", "search").WaitForReceipt(append(early, late[0])...)
+	run.interrupt()
+	r.check(run, statusInterrupted)
+
+	r.forget()
+	if got := r.backfill("--since 4h --force --dry-run"); got.Queued != len(late) {
+		t.Errorf("it would do %+v, want only the %d keys of the unfinished window", got, len(late))
+	}
+}
+
+// Without receipts, only the case shows that a key was sent, and a second replay would reopen it.
+func TestTwoBackfillsAtOnceSendEachKeyOnce(t *testing.T) {
+	t.Parallel()
+	r := newBackfillRig(t, "groups: [billing, {name: search, receipts: false}]")
+	keys := r.add("k", 30, time.Now().Add(-time.Minute))
+	r.want(0, "pause --topic TOPIC --group search") // so that both have found all keys unsent before either opens a case
+	var runs []*liveRun
+	for _, rate := range []string{"15", "1000"} {
+		run := r.start(backfillSearch+"--since 1h --json --rate "+rate, "")
+		r.waitForText(&run.stderr, "the group is paused")
+		runs = append(runs, run)
+	}
+	r.want(0, "resume --topic TOPIC --group search")
+
+	var queued, known int
+	for _, run := range runs {
+		report := liveLines[backfill.Report](t, r.check(run, 0))[0]
+		queued, known = queued+report.Queued, known+report.Known
+	}
+	if queued != len(keys) || known != len(keys) {
+		t.Errorf("together they queued %d and left out %d, want %d of each", queued, known, len(keys))
+	}
+	for _, key := range keys {
+		r.Group("orders.paid", "search").WaitForCase(key, "closed")
+	}
+	r.waitForQueue("search", len(keys), 0)
+}
+
+func TestAGuardedSendThatCommitsAfterTheBackfillReachesTheNewGroupOnce(t *testing.T) {
+	t.Parallel()
+	r := newBackfillRig(t, "groups: [billing]")
+	var search *deliveries
+	sentAt := time.Now()
+	noError(t, backstop.InTx(t.Context(), r.DB, func(tx *backstop.Tx) error {
+		noError(t, r.paid.SendTx(t.Context(), tx, backstop.Message[string]{Key: "slow0"}))
+		r.applyShop("TOPIC: {"+shopSettings+", groups: [billing, search]}", "")
+		search = r.countInInbox(r.topic, "search")
+		r.want(0, backfillSearch+"--since 1h", "Queued: 0,") // ListKeys cannot see the event yet
+		return nil
+	}))
+	keys := r.add("slow", 1, sentAt)
+	r.Group("orders.paid", "search").WaitForReceipt(keys...)
+	r.want(0, backfillSearch+"--since 1h --force", "Queued: 0,", "Already handled or with a case: 1.")
+	noError(t, search.are(keys))
+}
+
 func TestABackfillWaitsForAGroupThatIsBehind(t *testing.T) {
 	t.Parallel()
 	r := newBackfillRig(t, "groups: [billing, search]")
@@ -262,6 +324,8 @@ func TestBackfillNamesWhatItCannotDo(t *testing.T) {
 	r.env["OTHER_TOKEN"] = "other"
 	r.applyShop("TOPIC: {"+shopSettings+", groups: [billing, search]}, "+
 		"TOPIC.copied: {groups: [search]}, TOPIC.unlisted: {upstream: test, groups: [search]}", "")
+	_, err := upstream.NewTopic(r.Upstream(upstream.Config{}), upstream.TopicConfig[string]{Name: r.topic + ".unlisted", Rapid: true})
+	noError(t, err)
 	r.want(1, "backfill --topic TOPIC.copied --group search --since 1h", "cannot be backfilled", "the topic has no upstream")
 	r.want(1, "backfill --topic TOPIC.unlisted --group search --since 1h", "cannot be backfilled", "set ListKeys")
 	r.want(1, "backfill --topic TOPIC.none --group search --since 1h", `there is no topic "TOPIC.none"`)

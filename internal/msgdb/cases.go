@@ -38,6 +38,8 @@ type Change struct {
 	Policy cases.Policy
 	// Claimed, if not zero, is the only version of the case to which the event applies.
 	Claimed int64
+	// OnlyNew applies the event only if the case does not exist yet.
+	OnlyNew bool
 	// Content is stored if the event changes the case. The body is stored only if Event.HasCopy is set.
 	Content wire.Content
 }
@@ -187,7 +189,7 @@ func (b *caseBatch) apply(change Change) {
 		b.rows[change.Identity] = row
 	}
 	before, changed := row.Case, false
-	if change.Claimed == 0 || change.Claimed == row.Version {
+	if (change.Claimed == 0 || change.Claimed == row.Version) && (!change.OnlyNew || row.State == "") {
 		change.Event.Jitter = rand.Float64()
 		row.Case, changed = cases.Apply(before, change.Event, change.Policy, b.now)
 	}

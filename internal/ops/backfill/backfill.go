@@ -146,12 +146,11 @@ func (r *run) walk(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	r.choosePeriod(covered)
-	r.action = r.Action("backfill", input.Filter{Topic: r.Topic, Group: r.Group, Since: r.report.Since}.String())
-	gaps := []period{{r.report.Since, r.report.Until}}
-	if !r.Force {
-		gaps = uncovered(gaps[0], covered)
+	if resumed := r.choosePeriod(covered); r.Force {
+		covered = resumed
 	}
+	r.action = r.Action("backfill", input.Filter{Topic: r.Topic, Group: r.Group, Since: r.report.Since}.String())
+	gaps := uncovered(period{r.report.Since, r.report.Until}, covered)
 	switch {
 	case !r.report.Since.Before(r.report.Until):
 		r.Notice(fmt.Sprintf("Group %s has received all messages since %s, so there is nothing to backfill after that time.",
@@ -171,12 +170,12 @@ func (r *run) walk(ctx context.Context) error {
 }
 
 // choosePeriod ends the backfill at the group's start. The group has received the later messages, and their
-// receipts may be purged.
-func (r *run) choosePeriod(covered []msgdb.CoveredPeriod) {
+// receipts may be purged. It returns the period of the backfill that this one resumes, if there is one.
+func (r *run) choosePeriod(covered []msgdb.CoveredPeriod) (resumed []msgdb.CoveredPeriod) {
 	since, until := r.Since, r.group.Start()
 	for _, p := range covered {
 		if p.Request == r.SinceText && p.Until.Equal(until) && p.Reached.Before(until) {
-			since = p.Since
+			since, resumed = p.Since, []msgdb.CoveredPeriod{p}
 			r.Notice("Resuming the backfill that starts at " + formatTime(since) + ".")
 			break
 		}
@@ -187,6 +186,7 @@ func (r *run) choosePeriod(covered []msgdb.CoveredPeriod) {
 	}
 	since = since.Truncate(time.Millisecond)
 	r.report.Since, r.report.Reached, r.report.Until = since.UTC(), since.UTC(), until.UTC()
+	return resumed
 }
 
 // reach records that the keys up to a time have their cases.

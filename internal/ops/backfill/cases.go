@@ -71,12 +71,13 @@ func (r *run) open(ctx context.Context, keys []string) error {
 	event := cases.Event{Kind: cases.Replay, Source: wire.FromLoader, Actor: r.Actor, Cause: cause}
 	changes := make([]msgdb.Change, len(ids))
 	for i, id := range ids {
-		changes[i] = msgdb.Change{Identity: id, Event: event}
+		changes[i] = msgdb.Change{Identity: id, Event: event, OnlyNew: true} // another backfill may have been faster
 	}
 	if _, err := r.DB.ApplyAction(ctx, &r.action, changes); err != nil {
 		return err
 	}
-	r.report.Queued += len(keys)
+	opened := r.action.Count - r.report.Queued
+	r.report.Queued, r.report.Known = r.action.Count, r.report.Known+len(keys)-opened
 	return r.DB.CloseHandled(ctx, ids)
 }
 
