@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"net/http"
+	"time"
 
 	"github.com/backstopmq/backstop/internal/cli/health"
 	"github.com/backstopmq/backstop/internal/ops"
@@ -10,6 +11,10 @@ import (
 	"github.com/backstopmq/backstop/internal/ops/api"
 	"github.com/backstopmq/backstop/internal/ops/console"
 )
+
+// readWait limits a request that only reads. While the message DB hangs, the service's own loops use all connections,
+// and a page would otherwise wait for one without end, instead of naming the server.
+const readWait = 20 * time.Second
 
 // mountConsole adds the console and the admin API to server, and returns their authorizer. Their requests are
 // cancelled when ctx ends, so that a long replay does not delay a shutdown.
@@ -27,6 +32,10 @@ func (c *call) mountConsole(ctx context.Context, server *health.Server, admin *o
 			request, cancel := context.WithCancel(r.Context())
 			defer cancel()
 			defer context.AfterFunc(ctx, cancel)()
+			if r.Method == http.MethodGet {
+				request, cancel = context.WithTimeout(request, readWait)
+				defer cancel()
+			}
 			next.ServeHTTP(w, r.WithContext(request))
 		})
 	}

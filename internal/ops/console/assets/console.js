@@ -5,6 +5,8 @@
 // In milliseconds.
 const refreshEvery = 5000;
 const staleAfter = 12_000;
+// Longer than a replica waits for the message DB, so that the page names the right server.
+const answerWait = 30_000;
 
 // The Swedish locale formats dates as ISO 8601 does.
 const local = new Intl.DateTimeFormat("sv-SE", { dateStyle: "short", timeStyle: "medium" });
@@ -70,7 +72,7 @@ function replaceMain(fresh) {
 
 // refresh returns why the page cannot be refreshed, or "".
 async function refresh() {
-  const response = await fetch(location.href, { signal: AbortSignal.timeout(20_000) });
+  const response = await fetch(location.href, { signal: AbortSignal.timeout(answerWait) });
   const page = new DOMParser().parseFromString(await response.text(), "text/html");
   const fresh = page.getElementById("console");
   if (!fresh) {
