@@ -17,6 +17,13 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} is not ready."
 
+      - alert: BackstopConfigRefused
+        expr: backstop_config_refused == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot use its changed configuration, and keeps the old one."
+
       - alert: BackstopBreakerTripped
         expr: max by (topic, group) (backstop_paused{by="breaker"}) == 1
         for: 1m

@@ -24,6 +24,16 @@ tests:
             exp_annotations: {summary: "a is not ready."}
   - interval: 1m
     input_series:
+      - {series: 'backstop_config_refused{instance="a"}', values: 0x4 1x30}
+    alert_rule_test:
+      - {alertname: BackstopConfigRefused, eval_time: 8m}
+      - alertname: BackstopConfigRefused
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {instance: a, severity: warning}
+            exp_annotations: {summary: "a cannot use its changed configuration, and keeps the old one."}
+  - interval: 1m
+    input_series:
       - {series: 'backstop_paused{topic="t",group="g",by="breaker",instance="a"}', values: 0x4 1x30}
       - {series: 'backstop_paused{topic="t",group="g",by="breaker",instance="b"}', values: 0x4 1x30}
       - {series: 'backstop_paused{topic="t",group="g",by="person"}', values: 1x3 0x30}
