@@ -24,6 +24,7 @@ type TopicConfig[T any] struct {
 	Name string
 	// Load is the loader, which reads messages for a resend. It must return a message for each key whose event
 	// happened, and omit the other keys. It receives at most 1,000 keys, and must read from the primary database.
+	// A resend keeps the first send's headers unless the loader sets them, so set any that describe the body.
 	// Without a loader, each check carries a copy of the message body.
 	Load func(ctx context.Context, keys []string) ([]backstop.Message[T], error)
 	// ListKeys enables reconciling, and requires Load. It returns the keys of the events that happened between
