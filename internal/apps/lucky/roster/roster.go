@@ -20,6 +20,8 @@ const (
 	maxSheets   = 200
 	maxRows     = 100_000
 	maxColumns  = 200
+	// maxCells counts each row of a workbook up to its last value, because reading the empty cells takes time too.
+	maxCells = 5_000_000
 	// headingRows is how many rows are searched for the headings.
 	headingRows = 30
 	// maxReported limits each list of rows in a [Reading].

@@ -19,6 +19,9 @@ var (
 		`无法读取该工作簿（解压后上限 32 MiB）。请将名单单独另存为不带密码的“Excel 工作簿 (.xlsx)”。`)
 	errSheets = input.Bad("The workbook has more than %d sheets. Save only the roster.",
 		"工作簿的工作表超过 %d 个，请单独保存名单。", maxSheets)
+	errCells = input.Bad("The workbook has more than %d cells, counting each row up to its last value. "+
+		"Delete the columns that the roster does not need.",
+		"工作簿的单元格超过 %d 个（每行算到最后一个有内容的单元格），请删除名单用不到的列。", maxCells)
 )
 
 // readWorkbook reads cells as they are displayed, so a number formatted as 00000 keeps its leading zeros.
@@ -37,33 +40,43 @@ func readWorkbook(file []byte) (grids []*grid, err error) {
 	if err != nil {
 		return nil, errNotXLSX
 	}
-	rowsLeft := maxRows
+	left := budget{maxRows, maxCells}
 	for _, name := range names {
 		visible, _ := book.GetSheetVisible(name)
 		g := &grid{name: name, hidden: !visible}
-		if g.merges, err = readMerges(book, parts[name]); err != nil || readRows(book, g, rowsLeft) != nil {
+		if g.merges, err = readMerges(book, parts[name]); err != nil || readRows(book, g, &left) != nil {
 			return nil, errNotXLSX
 		}
-		if rowsLeft -= len(g.rows); rowsLeft == 0 {
+		if left.rows < 0 {
 			return nil, errTooLong
+		}
+		if left.cells < 0 {
+			return nil, errCells
 		}
 		grids = append(grids, g)
 	}
 	return grids, nil
 }
 
-func readRows(book *excelize.File, g *grid, limit int) error {
+// budget is how much more of a workbook may be read.
+type budget struct{ rows, cells int }
+
+// readRows stops when it has exceeded the budget.
+func readRows(book *excelize.File, g *grid, left *budget) error {
 	iter, err := book.Rows(g.name)
 	if err != nil {
 		return err
 	}
 	defer iter.Close()
-	for number := 1; len(g.rows) < limit && iter.Next(); number++ {
+	for number := 1; left.rows >= 0 && left.cells >= 0 && iter.Next(); number++ {
 		cells, err := iter.Columns()
 		if err != nil {
 			return err
 		}
-		g.add(row{number: number, cells: cells, width: maxColumns, hidden: iter.GetRowOpts().Hidden})
+		if len(cells) > 0 {
+			left.rows, left.cells = left.rows-1, left.cells-len(cells)
+			g.add(row{number: number, cells: cells, width: maxColumns, hidden: iter.GetRowOpts().Hidden})
+		}
 	}
 	return iter.Error()
 }
