@@ -14,6 +14,8 @@ func phoneSendsOverABadLink(t *testing.T, v venue) {
 
 	phone.loseReply(func() { phone.Types("#content", "once\r") }, `"content":"once"`)
 	phone.must(`document.getElementById("content").value === "once"`)
+	phone.Until(`!document.getElementById("offline").hidden`)
+	phone.must(`!["toast", "offline"].every((id) => document.getElementById(id).checkVisibility())`) // one would cover the other
 	phone.link.Restore()
 	phone.press("#send-button")
 	phone.Until(`!document.querySelector(".outgoing")`)
