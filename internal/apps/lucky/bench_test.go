@@ -55,8 +55,8 @@ func (t *timings) report(b *testing.B, what, high string, share float64) float64
 }
 
 // load sends on a fixed schedule. It times each send from its scheduled time, so that a stall is fully counted.
-// The scheduled time is also the danmaku's content.
-func load(b *testing.B, senders []*guest, length time.Duration) {
+// The scheduled time is also the danmaku's content. It returns the median in milliseconds.
+func load(b *testing.B, senders []*guest, length time.Duration) float64 {
 	var took timings
 	var sending sync.WaitGroup
 	began := time.Now()
@@ -71,7 +71,7 @@ func load(b *testing.B, senders []*guest, length time.Duration) {
 		})
 	}
 	sending.Wait()
-	took.report(b, "send", "p99", 0.99)
+	return took.report(b, "send", "p99", 0.99)
 }
 
 func BenchmarkDanmaku(b *testing.B) {
@@ -84,6 +84,7 @@ func BenchmarkDanmaku(b *testing.B) {
 	}
 
 	// The baseline: the minimum work for any server that responds after the broker's confirm.
+	var bare float64
 	b.Run("baseline=bare-confirm", func(b *testing.B) {
 		conn := must(amqp.Dial(s.brokerURL))
 		defer conn.Close()
@@ -98,7 +99,7 @@ func BenchmarkDanmaku(b *testing.B) {
 			}
 		}))
 		defer server.Close()
-		load(b, []*guest{senders[0].at(&replica{url: server.URL})}, 3*time.Second)
+		bare = load(b, []*guest{senders[0].at(&replica{url: server.URL})}, 3*time.Second)
 	})
 	b.Run("baseline=no-viewers", func(b *testing.B) { load(b, senders, 4*time.Second) })
 
@@ -125,7 +126,9 @@ func BenchmarkDanmaku(b *testing.B) {
 		dbtest.Wait(b, "the viewers", everyoneOnline)
 
 		const length = 10 * time.Second
-		load(b, senders, length)
+		if median := load(b, senders, length); bare > 0 {
+			b.ReportMetric(median/bare, "x-bare")
+		}
 		if ok, n := everyoneOnline(); !ok {
 			b.Errorf("only %d viewers are left", n)
 		}

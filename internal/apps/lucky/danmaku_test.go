@@ -109,11 +109,14 @@ func rejectedIsStoredAndNeverShown(t *testing.T, p party) {
 	equal(t, "words", decoded[wordList](p.call("PUT /api/host/words", wordList{Words: []string{" Turnip ", "", "TURNIP", "萝卜"}})).Words, "Turnip", "萝卜")
 	during := []danmaku.Status{say("a ＴｕＲＮＩＰ!"), say("大萝卜")}
 	p.visitor().join("Guest Turnip", "").want(http.StatusBadRequest)
+	sender, repeated := p.visitor(), danmaku.Request{ActivityID: p.id, Content: "tur.nip", RequestID: "first"}
+	sender.call("POST /api/danmaku/send", repeated).want(http.StatusOK, `"status":2`)
+	p.site.waitForCount(t, 3, `SELECT count(*) FROM lucky.danmaku WHERE activity_id = $1 AND status = 2`, p.id)
 	p.call("PUT /api/host/words", wordList{}).want(http.StatusOK)
+	sender.call("POST /api/danmaku/send", repeated).want(http.StatusOK, `"status":2`)
 
 	equal(t, "statuses", append(during, before, say("萝卜")), 2, 2, 1, 1)
 	equal(t, "flown", screen.sees("萝卜"), "turnip", "萝卜")
-	p.site.waitForCount(t, 2, `SELECT count(*) FROM lucky.danmaku WHERE activity_id = $1 AND status = 2`, p.id)
 	for _, d := range p.overview().Danmaku.Latest {
 		if d.Status != danmaku.Accepted {
 			t.Errorf("the host is shown %+v", d)
@@ -177,6 +180,24 @@ func repeatedSendIsOneDanmaku(t *testing.T, p party) {
 	send(g[0], "last")
 	equal(t, "flown", screen.sees("last"), "hello", "hello", "notice", "last")
 	p.site.waitForCount(t, 4, `SELECT count(*) FROM lucky.danmaku WHERE activity_id = $1`, p.id)
+
+	// A stored danmaku's repetition needs no turn and no permission. Its request id admits nothing else.
+	p.moderate(g[0], `{"muted": true}`)
+	req := danmaku.Request{ActivityID: p.id, ParticipantID: g[0].id, Content: "hello", RequestID: "first"}
+	for range 3 {
+		g[0].call("POST /api/danmaku/send", req).want(http.StatusOK, first.ID)
+	}
+	req.Content = "something else"
+	g[0].call("POST /api/danmaku/send", req).want(http.StatusForbidden, "muted")
+}
+
+func muteReachesTheOtherReplicasViewers(t *testing.T, p party) {
+	g, screen := p.guests(2), p.screen(p.b)
+	g[0].send("kept").want(http.StatusOK)
+	g[1].send("withdrawn").want(http.StatusOK)
+	screen.sees("withdrawn")
+	p.moderate(g[1], `{"muted": true}`)
+	equal(t, "withdrawn", screen.until("the revision", func(s shown) bool { return s.withdrawn != nil }).withdrawn, "withdrawn")
 }
 
 func lateViewerGetsRecentDanmaku(t *testing.T, p party) {

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"strings"
 	"testing"
 
 	"github.com/backstopmq/backstop/internal/apps/lucky/lottery"
@@ -50,6 +51,25 @@ func importIsPreviewed(t *testing.T, p party) {
 
 	p.host("POST", "/roster/preview", "Name\nGuest 9\n").want(http.StatusOK, "has won", `"dropped":[{`)
 	p.host("POST", "/roster/preview?layouts=B", file).want(http.StatusBadRequest, "layouts must be")
+}
+
+func importWhileADrawWaitsForTheScreen(t *testing.T, p party) {
+	winner := p.checkIn("Guest 1", "")
+	req := lottery.DrawRequest{RequestID: "first", PrizeID: p.prize("Mug", 1), Count: 1, WaitForScreen: true}
+	const without, with = "Name\nGuest 2\n", "Name,Department\nGuest 1,Sales\nGuest 2,Sales\n"
+	beforeTheDraw := decoded[preview](p.host("POST", "/roster/preview", without)).Confirm
+	draw := decoded[lottery.Draw](p.host("POST", "/draws", req))
+
+	p.host("PUT", "/roster?confirm="+beforeTheDraw, without).want(http.StatusConflict, "changed since the preview")
+	confirm := decoded[preview](p.host("POST", "/roster/preview", with)).Confirm
+	p.host("PUT", "/roster?confirm="+confirm, with).want(http.StatusOK)
+
+	_, key, _ := strings.Cut(p.overview().ScreenPath, "?")
+	screen := watch(t, p.on(p.b).dial(fmt.Sprintf("/api/activities/%d/screen?%s&confirms", p.id, key)))
+	reveal := screen.until("the result", func(s shown) bool { return len(s.view.Reveals) == 1 && s.view.Roster }).view.Reveals[0]
+	equal(t, "on screen", reveal.Winners, lottery.Shown{Name: "Guest 1", Department: "Sales"})
+	p.host("POST", fmt.Sprintf("/draws/%d/shown", draw.ID), nil).want(http.StatusOK)
+	winner.phone().until("the win", func(s shown) bool { return s.view.Won == "Mug" })
 }
 
 func oneGuestIsAddedOrCorrected(t *testing.T, p party) {

@@ -324,6 +324,7 @@ type display struct {
 
 type shown struct {
 	flown, recent  []string
+	withdrawn      []string
 	clears, online int
 	view           lottery.View
 	wonAt          time.Time
@@ -337,6 +338,11 @@ func watch(t testing.TB, conn *websocket.Conn) *display {
 		defer d.mu.Unlock()
 		for _, flying := range f.Danmaku {
 			d.flown = append(d.flown, flying.Content)
+		}
+		for _, revised := range f.Revised {
+			if revised.Status == danmaku.Rejected {
+				d.withdrawn = append(d.withdrawn, revised.Content)
+			}
 		}
 		switch {
 		case f.Recent != nil:

@@ -16,10 +16,36 @@ import (
 	"github.com/backstopmq/backstop/internal/apps/lucky/danmaku"
 	"github.com/backstopmq/backstop/internal/apps/lucky/lottery"
 	"github.com/backstopmq/backstop/internal/apps/lucky/query"
+	"github.com/backstopmq/backstop/internal/testkit/browsertest"
 	"github.com/backstopmq/backstop/internal/testkit/dbtest"
 	"github.com/backstopmq/backstop/internal/wire"
 	"github.com/backstopmq/backstop/topology"
 )
+
+func TestRevealOutlivesAKilledReplica(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	r := s.start(1, "--suspense=500ms")[0]
+	password := r.password()
+	e := newEvent(t, logIn(t, r, password))
+	g, endedLogin := e.guests(1)[0], logIn(t, r, password)
+	endedLogin.call("POST /api/host/logout", nil).want(http.StatusOK)
+	e.host("POST", "/draws", lottery.DrawRequest{RequestID: "first", PrizeID: e.prize("Mug", 1), Count: 1, WaitForScreen: true}).
+		want(http.StatusOK)
+	s.waitForCount(t, 1, `SELECT count(*) FROM lucky.announcements`)
+	r.Kill()
+
+	r = s.start(1, "--suspense=500ms")[0]
+	e.client = e.on(r)
+	endedLogin.on(r).call("GET /api/host/words", nil).want(http.StatusUnauthorized)
+	s.waitForCount(t, 1, `SELECT count(*) FROM lucky.announcements WHERE reveal_at < now() - interval '100 ms'`)
+	phone := g.at(r).phone()
+	equal(t, "the prize before a screen has shown it", []string{phone.now().view.Won}, "")
+
+	screen := browsertest.Chromium(t)(r.url+e.overview().ScreenPath, 640, 360)
+	phone.until("the win", func(s shown) bool { return s.view.Won == "Mug" })
+	tab{Tab: screen, t: t}.must(`document.querySelector("#reveal.revealed").textContent.includes("Guest 1")`)
+}
 
 func TestNothingIsLostWithAReplicaKilledAndTheLotteryPurged(t *testing.T) {
 	t.Parallel()

@@ -42,6 +42,8 @@ func TestTwoReplicas(t *testing.T) {
 		"phones wait for the screen":          phonesWaitForTheScreen,
 		"a repeated send is one danmaku":      repeatedSendIsOneDanmaku,
 		"a late viewer gets recent danmaku":   lateViewerGetsRecentDanmaku,
+		"a mute reaches the other replica":    muteReachesTheOtherReplicasViewers,
+		"an import while a draw waits":        importWhileADrawWaitsForTheScreen,
 		"a deleted event is gone":             deletedEventIsGone,
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -19,6 +19,7 @@ import (
 const (
 	hostPassword = "only for this test"
 	event        = "/api/host/activities/1"
+	luckyRoster  = "name,staff number,department\nGuest 1,001,Sales\nGuest 2,002,研发\nGuest 3,003,Sales\n"
 )
 
 var luckyDump = dump{name: "lucky", schema: "lucky_sample", tables: "*", fill: fillLucky, migrate: func(s *site) {
@@ -62,7 +63,7 @@ func fillLucky(s *site) {
 	host := s.host(url, app.await(`Password +(\S+)`))
 	host.call("POST /api/host/activities", `{"name": "Annual Party · 年会"}`, http.StatusOK)
 	host.call("POST "+event+"/prizes", `{"name": "First prize", "quantity": 2}`, http.StatusOK)
-	host.call("PUT "+event+"/roster", "name,staff number,department\nGuest 1,001,Sales\nGuest 2,002,研发\nGuest 3,003,Sales\n", http.StatusOK)
+	host.call("PUT "+event+"/roster", luckyRoster, http.StatusOK)
 	host.call("PUT /api/host/words", `{"words": ["spoiler"]}`, http.StatusOK)
 	for n := 1; n <= 2; n++ {
 		guest := s.client(url)
@@ -88,6 +89,11 @@ func TestAnOldEventContinues(t *testing.T) {
 	}
 	golden(t, "output/lucky-api.txt", masked(got.String(), "joinUrl"))
 
+	// The stored entries still match what a guest types, and what the same file contains.
+	s.client(url).call("POST /api/activities/1/join", `{"name": "guest 3", "staffNumber": "3"}`, http.StatusOK)
+	if plan := host.call("POST "+event+"/roster/preview", luckyRoster, http.StatusOK); !strings.Contains(plan, `"unchanged":3`) {
+		t.Errorf("importing the same roster again would change it: %s", plan)
+	}
 	host.call("POST "+event+"/draws", `{"requestId": "second", "prizeId": 1, "count": 1}`, http.StatusOK)
 	s.awaitText("2", awards)
 }

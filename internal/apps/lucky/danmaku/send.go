@@ -81,11 +81,7 @@ func (s *Service) Send(ctx context.Context, from Sender, req Request) (Danmaku, 
 	if req.ActivityID == 0 {
 		return Danmaku{}, errWhichActivity
 	}
-	sender := from.Browser
-	if from.Address != "" {
-		sender = "" // without a cookie, each request has a new browser id
-	}
-	d, err := req.danmaku(sender)
+	d, err := req.danmaku(cmp.Or(from.Address, from.Browser)) // without a cookie, each request has a new browser id
 	if err != nil {
 		return Danmaku{}, err
 	}
