@@ -62,7 +62,7 @@ func BenchmarkPages(b *testing.B) {
 	tables, db := dbtest.SQL(b), dbtest.Open(b, msgdb.Config{URL: s.MessageDB.URL, Schema: s.MessageDB.Schema})
 	// Adding an existing group uses up an id, so renumber the groups.
 	sql := strings.NewReplacer("?s", db.Schema(), "?receipts", fmt.Sprint(*receipts), "?cases", fmt.Sprint(benchCases))
-	_, err := tables.Exec(sql.Replace(`CREATE TEMP TABLE g AS SELECT * FROM ?s.groups; TRUNCATE ?s.groups RESTART IDENTITY;
+	_, err := tables.Exec(sql.Replace(`CREATE TEMP TABLE g AS SELECT * FROM ?s.groups; TRUNCATE ?s.groups RESTART IDENTITY CASCADE;
 		INSERT INTO ?s.groups (topic, name, ttl) SELECT topic, name, ttl FROM g ORDER BY topic, name; DROP TABLE g`))
 	s.must(err)
 	for _, statement := range fill {
