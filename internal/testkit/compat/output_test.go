@@ -75,6 +75,7 @@ func TestJSONOutput(t *testing.T) {
 	show("replay", "replay --topic PAID --dry-run 1001 1002", "replay --topic PAID --group billing --by ops 1002")
 	show("discard", "discard --topic PAID --group billing --by ops 1003")
 	show("reconcile", "reconcile --config FILE --topic PAID --since 1s")
+	show("backfill", "backfill --config FILE --topic PAID --group billing --since 1s --dry-run")
 	show("jobs-run", "jobs run resend-stuck --config FILE --by ops")
 	show("send", `send --topic PAID --key 3001 --body {"cents":1}`, "send --topic PAID --key 3002 --body text", "send --topic PAID --key 3003 --body text --delay 1h")
 	show("consume", "consume --topic PAID --group shipping --count 1", "consume --topic PAID --group shipping --count 1")
