@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"slices"
+	"strconv"
 	"sync"
 	"testing"
 	"time"
@@ -54,8 +55,8 @@ func (t *timings) report(b *testing.B, what, high string, share float64) float64
 	return ms(0.5)
 }
 
-// load sends on a fixed schedule. It times each send from its scheduled time, so that a stall is fully counted.
-// The scheduled time is also the danmaku's content. It returns the median in milliseconds.
+// load sends as phones do, on a fixed schedule, and returns the median in milliseconds. It times each send from its
+// scheduled time, so that a stall is fully counted. The scheduled time is also the danmaku's content.
 func load(b *testing.B, senders []*guest, length time.Duration) float64 {
 	var took timings
 	var sending sync.WaitGroup
@@ -64,7 +65,9 @@ func load(b *testing.B, senders []*guest, length time.Duration) float64 {
 		due := began.Add(time.Duration(i) * time.Second / benchRate)
 		time.Sleep(time.Until(due))
 		sending.Go(func() {
-			if r := senders[i%len(senders)].send(due.Format(time.RFC3339Nano)); r.status != http.StatusOK {
+			g := senders[i%len(senders)]
+			req := danmaku.Request{ActivityID: g.activity, Content: due.Format(time.RFC3339Nano), RequestID: strconv.Itoa(i)}
+			if r := g.call("POST /api/danmaku/send", req); r.status != http.StatusOK {
 				b.Errorf("send: %d %s", r.status, r.body)
 			}
 			took.add(time.Since(due))

@@ -112,8 +112,6 @@ type admission struct {
 
 // admit checks the sender's permission and rate limit in one statement, using the database's clock. It identifies
 // the sender by browser, so neither omitting participantId nor being checked out bypasses anything.
-//
-// The statement has no array parameter, with which PostgreSQL would plan it again for every send.
 func (s *Service) admit(ctx context.Context, from Sender, d Danmaku) (a admission, err error) {
 	var verdict string
 	var inTurn bool
