@@ -82,6 +82,10 @@ func runFlood(ctx context.Context, args []string) error {
 			time.Sleep(10 * time.Millisecond)
 		}
 		fmt.Println("not ready:", p.Ready())
-		return p.pay(ctx, cfg.Key+"-2")
+		if err := p.pay(ctx, cfg.Key+"-2"); err != nil {
+			return err
+		}
+		fmt.Println("done")
+		return nil
 	})
 }

@@ -42,6 +42,8 @@ func memoryAlarm(t *testing.T, b *devstack.Broker) {
 		t.Errorf("the child says %q, want a full buffer and one fallback", line)
 	}
 	child.WaitForLine("memory or disk alarm")
+	// The row is visible before the child has read the reply to its COMMIT. A signal at that point would fail the call.
+	child.WaitForLine("done")
 	s.await(rowStates, "order pending", "order-2 pending")
 	child.Signal(syscall.SIGTERM)
 	if status := child.Wait(); status != 0 {
