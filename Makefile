@@ -5,11 +5,16 @@
 # because each test's callback service polls the servers for as long as the test runs.
 TESTFLAGS ?= -p 4 -parallel 4 -timeout 15m
 # The packages that take longest come first, so that they do not start last.
-PACKAGES ?= ./internal/testkit/systemtest ./upstream ./internal/cli ./internal/testkit/compat ./scheduler/... ./...
-# Without atexit_sleep_ms, each test program waits for a second before it exits.
-RACE_TEST = bin/backstop dev --mysql -- env CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 go test -race -count=1
-# The names of the tests in *_long_test.go, joined by |.
-LONG_TESTS = $(shell find . -name '*_long_test.go' -exec sed -n 's/^func \(Test[A-Za-z0-9_]*\).*/\1/p' {} + | paste -s -d '|' -)
+PACKAGES ?= ./internal/testkit/systemtest ./upstream ./internal/cli ./internal/testkit/chaos ./internal/testkit/compat ./scheduler/... ./...
+# Without atexit_sleep_ms, each test program waits for a second before it exits. The race detector needs cgo.
+# Programs that a test builds get the same setting as "make build", so that they find its cache.
+RACE_TEST = bin/backstop dev --mysql -- env CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 \
+	go test -race -count=1 -exec "env CGO_ENABLED=$$(go env CGO_ENABLED)"
+LONG_FILES = $(shell find . -name '*_long_test.go')
+# The names of the tests in those files, joined by |.
+LONG_TESTS = $(shell sed -n 's/^func \(Test[A-Za-z0-9_]*\).*/\1/p' $(LONG_FILES) | paste -s -d '|' -)
+# Those of PACKAGES that have such a file. The others would only be linked.
+LONG_PACKAGES = $(filter $(patsubst %/,%,$(dir $(LONG_FILES))),$(subst $(shell go list -m),.,$(shell go list -tags slow $(PACKAGES))))
 FUZZTIME ?= 20s
 CONSOLE_LISTEN ?= 127.0.0.1:8080
 
@@ -73,7 +78,7 @@ test: build ## Run the quick tests, with the race detector, on private servers
 test-all: build ## Run the long tests with the race detector, then every test on RabbitMQ 4 and MySQL 8
 	@scripts/setup cc servers pgbouncer mariadb java chromium promtool rabbitmq-4 mysql-8
 	@echo "running the long tests with the race detector"
-	@$(RACE_TEST) -tags slow -run '^($(LONG_TESTS))$$' $(TESTFLAGS) $(PACKAGES)
+	@$(RACE_TEST) -tags slow -run '^($(LONG_TESTS))$$' $(TESTFLAGS) $(LONG_PACKAGES)
 	PATH="$(RABBITMQ_4)/bin:$(MYSQL_8)/bin:$$PATH" bin/backstop dev --mysql -- go test -count=1 -tags slow $(TESTFLAGS) $(PACKAGES)
 	go -C bench test -count=1 ./...
 

@@ -18,6 +18,9 @@ import (
 	"github.com/rogpeppe/go-internal/testscript"
 )
 
+// buildSettings are passed on to the script's commands, so that they find the build cache.
+var buildSettings = []string{"GOCACHE", "GOMODCACHE", "GOFLAGS", "CGO_ENABLED"}
+
 func TestTheWalkThroughWorksAfterGoInstall(t *testing.T) {
 	t.Parallel()
 	runWalkThrough(t, "testdata/install.txtar")
@@ -36,7 +39,7 @@ func runWalkThrough(t *testing.T, installScript string) {
 	t.Helper()
 	script := filepath.Join(t.TempDir(), filepath.Base(installScript))
 	must(t, os.WriteFile(script, []byte(readText(t, installScript)+readText(t, "testdata/walkthrough.txtar")), 0o600))
-	goEnv, err := exec.Command("go", "env", "GOCACHE", "GOMODCACHE", "GOFLAGS").Output()
+	goEnv, err := exec.Command("go", append([]string{"env"}, buildSettings...)...).Output()
 	must(t, err)
 
 	term := &terminal{lines: readmeCommands(t)}
@@ -44,9 +47,9 @@ func runWalkThrough(t *testing.T, installScript string) {
 		Files: []string{script},
 		Setup: func(env *testscript.Env) error {
 			values := strings.Split(string(goEnv), "\n")
-			env.Setenv("GOCACHE", values[0])
-			env.Setenv("GOMODCACHE", values[1])
-			env.Setenv("GOFLAGS", values[2])
+			for i, name := range buildSettings {
+				env.Setenv(name, values[i])
+			}
 			env.Setenv("HOME", filepath.Join(env.WorkDir, "home"))
 			env.Setenv("TMPDIR", os.TempDir()) // PostgreSQL's user cannot reach the script's own
 			env.Defer(term.close)
@@ -147,7 +150,7 @@ func (m *terminal) run(ts *testscript.TestScript) {
 func (m *terminal) shell(ctx context.Context, ts *testscript.TestScript) *exec.Cmd {
 	cmd := exec.CommandContext(ctx, "sh", "-ec", m.sourced+"exec "+m.last)
 	cmd.Dir, cmd.WaitDelay = ts.MkAbs("."), time.Second
-	for _, name := range []string{"PATH", "HOME", "TMPDIR", "GOCACHE", "GOMODCACHE", "GOFLAGS"} {
+	for _, name := range append([]string{"PATH", "HOME", "TMPDIR"}, buildSettings...) {
 		cmd.Env = append(cmd.Env, name+"="+ts.Getenv(name))
 	}
 	return cmd
