@@ -46,7 +46,10 @@ func breakBilling(t *testing.T, cfg setup) *brokenShop {
 	})
 	s.pay(s.keys...)
 	s.waitForPause("the breaker to trip", func(p ops.Pause) bool { return p.Breaker })
-	s.waitForCount("cases", len(s.keys), func() int { return s.rows("cases") })
+	// Failures that are stored only after a resumption would trip the breaker again.
+	s.waitForCount("failures in the breaker's count", len(s.keys), func() int {
+		return s.count(`SELECT max(recent_failed)::int FROM ` + s.MessageDB.Schema + `.groups`)
+	})
 	return s
 }
 
