@@ -5,7 +5,7 @@
 # because each test's callback service polls the servers for as long as the test runs.
 TESTFLAGS ?= -p 4 -parallel 4 -timeout 15m
 # The packages that take longest come first, so that they do not start last.
-PACKAGES ?= ./internal/testkit/systemtest ./upstream ./internal/cli ./internal/testkit/chaos ./internal/testkit/compat ./scheduler/... ./...
+PACKAGES ?= ./internal/testkit/systemtest ./upstream ./internal/cli ./internal/testkit/compat ./scheduler/... ./...
 # Without atexit_sleep_ms, each test program waits for a second before it exits. The race detector needs cgo.
 # Programs that a test builds get the same setting as "make build", so that they find its cache.
 RACE_TEST = bin/backstop dev --mysql -- env CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 \
