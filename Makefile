@@ -15,6 +15,9 @@ LONG_FILES = $(shell find . -name '*_long_test.go')
 LONG_TESTS = $(shell sed -n 's/^func \(Test[A-Za-z0-9_]*\).*/\1/p' $(LONG_FILES) | paste -s -d '|' -)
 # Those of PACKAGES that have such a file. The others would only be linked.
 LONG_PACKAGES = $(filter $(patsubst %/,%,$(dir $(LONG_FILES))),$(subst $(shell go list -m),.,$(shell go list -tags slow $(PACKAGES))))
+# This test writes about 15 GB, so it runs alone. Otherwise it can stall the other tests' broker for long enough to
+# break it: see "All queues fail with noproc" in docs/servers.md.
+DISK_TEST = TestServeHandlesABacklogOfTheLargestMessages
 FUZZTIME ?= 20s
 CONSOLE_LISTEN ?= 127.0.0.1:8080
 
@@ -79,7 +82,8 @@ test-all: build ## Run the long tests with the race detector, then every test on
 	@scripts/setup cc servers pgbouncer mariadb java chromium promtool rabbitmq-4 mysql-8
 	@echo "running the long tests with the race detector"
 	@$(RACE_TEST) -tags slow -run '^($(LONG_TESTS))$$' $(TESTFLAGS) $(LONG_PACKAGES)
-	PATH="$(RABBITMQ_4)/bin:$(MYSQL_8)/bin:$$PATH" bin/backstop dev --mysql -- go test -count=1 -tags slow $(TESTFLAGS) $(PACKAGES)
+	PATH="$(RABBITMQ_4)/bin:$(MYSQL_8)/bin:$$PATH" bin/backstop dev --mysql -- go test -count=1 -tags slow -skip $(DISK_TEST) $(TESTFLAGS) $(PACKAGES)
+	PATH="$(RABBITMQ_4)/bin:$$PATH" bin/backstop dev -- go test -count=1 -tags slow -run $(DISK_TEST) ./cmd/backstop
 	go -C bench test -count=1 ./...
 
 chaos: build ## Run the fault suite; SEED, DURATION and DB choose the run
