@@ -21,6 +21,10 @@ type Message[T any] struct {
 	Headers map[string]string
 	// NotBefore delays the message until this time, at most a year from now. The zero time means no delay.
 	NotBefore time.Time
+	// OrderingKey names the entity that the event belongs to, such as "order-4711", and has the same limits as Key.
+	// In an ordered group, the messages of one domain that have the same ordering key take effect in commit order.
+	// Only SendTx accepts it, and only without NotBefore. It is empty for a message that needs no order.
+	OrderingKey string
 }
 
 // Codec encodes and decodes message bodies. The default codec sends a []byte or a json.RawMessage unchanged, and

@@ -104,6 +104,7 @@ func (r *resender) logLoadFailures(g *msgdb.Group, attempts []*attempt) {
 
 // resendCopies publishes the stored copies of cases. It sends no checks, because the cases track the results.
 func (r *resender) resendCopies(ctx context.Context, g *msgdb.Group, attempts []*attempt) error {
+	slices.SortStableFunc(attempts, func(a, b *attempt) int { return cmp.Compare(a.Position, b.Position) })
 	for some := range chunks(attempts, func(a *attempt) int { return a.CopySize }) {
 		if err := r.publishCopies(ctx, g, some); err != nil {
 			deferAll(attempts, cases.Later, "could not publish the stored copy: "+err.Error())

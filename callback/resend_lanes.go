@@ -64,6 +64,7 @@ func (s *Service) newResender(share msgdb.Share, publishers *broker.Publishers, 
 // resendWaiting resends waiting cases when they become due, until ctx ends.
 func (s *Service) resendWaiting(ctx, work context.Context) {
 	r := s.newResender(msgdb.Share{State: cases.Waiting}, s.publishers, s.log)
+	r.freed = s.waitingDue
 	defer r.working.Wait()
 	s.resending.Run(ctx, func(ctx context.Context) error {
 		_, err := r.poll(ctx, work, true)

@@ -97,6 +97,8 @@ type Service struct {
 	declared atomic.Pointer[[]*itopology.Layout]
 	// bundlesDue says that some bundles can be opened.
 	bundlesDue chan struct{}
+	// waitingDue ends the wait between two polls for waiting cases.
+	waitingDue chan struct{}
 	looks      looks
 	unsaved    unsavedCounts
 	reported   reportedIncidents
@@ -136,6 +138,7 @@ func New(cfg Config) (*Service, error) {
 		repair:     make(chan struct{}, 1),
 		lost:       make(chan struct{}, 1),
 		bundlesDue: make(chan struct{}, 1),
+		waitingDue: make(chan struct{}, 1),
 		reported:   reportedIncidents{at: map[imsgdb.Incident]time.Time{}},
 		intakes:    map[wire.Domain]*intake{},
 		specAdded:  make(chan struct{}),
@@ -178,6 +181,7 @@ func (s *Service) Run(ctx context.Context) error {
 	workers.Go(func() { s.sampleGauges(ctx) })
 	workers.Go(func() { s.callWebhook(ctx, work) })
 	workers.Go(func() { s.resendWaiting(ctx, work) })
+	workers.Go(func() { s.releaseBlocked(ctx) })
 	workers.Go(func() { s.watchScheduled(ctx) })
 	workers.Go(func() { s.watchPolicies(ctx) })
 	workers.Go(func() { s.reconcileLosses(ctx) })

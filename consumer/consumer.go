@@ -181,6 +181,9 @@ func (c *Consumer) add(w *worker, in *bizdb.GroupInbox) error {
 	if !w.watch {
 		w.publisher = c.publishers.For(w.topic)
 	}
+	if w.ordered {
+		c.sequenceOf(w).add(w, in)
+	}
 	c.workers = append(c.workers, w)
 	if in != nil {
 		c.inboxes = append(c.inboxes, in)

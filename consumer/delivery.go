@@ -31,6 +31,8 @@ type held struct {
 	readErr  error // why it is not a valid Backstop message
 	delivery *delivery
 	settled  atomic.Bool
+	// turn is nil unless both the message and the subscription are ordered.
+	turn *turn
 }
 
 // read returns the messages in a delivery. An invalid pack is read as one invalid message.

@@ -25,6 +25,8 @@ func RetryAt(t time.Time, err error) error {
 type verdictError struct {
 	failure wire.Failure
 	at      time.Time
+	// missing has the predecessors of a blocked message.
+	missing []wire.Predecessor
 	err     error
 }
 

@@ -38,6 +38,10 @@ type Subscription[T any] struct {
 	// Timeout is the time limit on the context of one try. If the handler is still running a second later, its
 	// message is dead-lettered. The default is 30 s.
 	Timeout time.Duration
+	// Ordered makes messages with the same ordering key take effect in commit order. It requires [HandleTx]. The order
+	// holds across all topics of one domain that this group reads with Ordered, which must be on one [Consumer]. A
+	// message waits only for earlier ones with its own ordering key, and waiting uses no try and no attempt.
+	Ordered bool
 	// BatchSize and BatchWait apply to [HandleBatch]. A batch is complete when it has BatchSize messages or 4 MiB,
 	// or BatchWait after its first message. The defaults are 100 messages and 100 ms.
 	BatchSize int
@@ -63,7 +67,7 @@ type Delivery[T any] struct {
 	Generation int
 }
 
-// Handle calls handler for each message of a group, at least once. Messages may arrive out of order. The handler
+// Handle calls handler for each message of a group, at least once, and in any order. The handler
 // returns nil when it has handled the message. After an error or a panic it is tried again. If the last try fails,
 // the callback service opens a case to resend the message. See also [Permanent] and [RetryAt].
 func Handle[T any](c *Consumer, sub Subscription[T], handler func(context.Context, Delivery[T]) error) error {
@@ -100,9 +104,14 @@ func HandleTx[T any](c *Consumer, sub Subscription[T], handler func(context.Cont
 		DB: c.cfg.DB, Topic: sub.Topic, Group: sub.Group, Retention: c.cfg.InboxRetention, IdleTimeout: sub.Timeout + abortGrace,
 	}
 	w.handle = func(ctx context.Context, batch []*held) error {
-		return handleOnce(ctx, in, batch[0].Message, func(tx *backstop.Tx) error {
+		call := func(tx *backstop.Tx) error {
 			return sub.call(ctx, w, batch, func(ds []Delivery[T]) error { return handler(ctx, tx, ds[0]) })
-		})
+		}
+		if batch[0].turn != nil {
+			return w.sequence.handleOnce(ctx, batch[0].Message, call)
+		}
+		_, err := handleOnce(ctx, in, batch[0].Message, call)
+		return err
 	}
 	return c.add(w, in)
 }
@@ -134,6 +143,9 @@ func (s *Subscription[T]) call(ctx context.Context, w *worker, batch []*held, ha
 				Message: backstop.Message[T]{Key: h.Key, Body: body, Headers: maps.Clone(h.Headers)},
 				SentAt:  h.SentAt, Attempt: h.Attempt, Replayed: h.Replayed, Generation: h.Generation,
 			}
+			if h.Order != nil {
+				ds[i].OrderingKey = h.Order.Key
+			}
 		}
 		return handler(ds)
 	})
@@ -163,6 +175,9 @@ func (s *Subscription[T]) worker(c *Consumer, m mode, hasHandler bool) (*worker,
 	if m.inbox && c.cfg.DB == nil {
 		errs.Add(errors.New("HandleTx needs the inbox; set DB in the consumer's Config"))
 	}
+	if s.Ordered && !m.inbox {
+		errs.Add(errors.New("an ordered subscription needs the inbox; use HandleTx, or leave Ordered out"))
+	}
 	settings.Default(&errs, "Concurrency", &s.Concurrency, 4, 1, 10_000)
 	settings.Default(&errs, "Tries", &s.Tries, 4, 1, 100)
 	settings.Default(&errs, "Timeout", &s.Timeout, 30*time.Second, time.Millisecond, day)
@@ -183,7 +198,7 @@ func (s *Subscription[T]) worker(c *Consumer, m mode, hasHandler bool) (*worker,
 	s.Codec = wire.CodecOrDefault(s.Codec)
 
 	p := plan{
-		topic: s.Topic, group: s.Group, watch: m.watch, queue: s.Queue, key: wire.KeyRule(s.KeyFrom), via: via,
+		topic: s.Topic, group: s.Group, watch: m.watch, ordered: s.Ordered, queue: s.Queue, key: wire.KeyRule(s.KeyFrom), via: via,
 		concurrency: s.Concurrency, prefetch: s.Prefetch, prefetchGrows: grows, tries: s.Tries, timeout: s.Timeout,
 		batchSize: s.BatchSize, batchWait: s.BatchWait, prefetchBytes: int(min(s.PrefetchBytes, math.MaxInt)),
 	}

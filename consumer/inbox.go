@@ -39,16 +39,18 @@ func init() {
 // Migrate creates the table backstop_inbox if it does not exist. Replicas may call it at the same time.
 func Migrate(ctx context.Context, db *sql.DB) error { return bizdb.Inbox.Create(ctx, db) }
 
-// handleOnce runs handle in a transaction that records m in the inbox. It skips handle if m is already recorded.
-func handleOnce(ctx context.Context, in *bizdb.GroupInbox, m wire.Message, handle func(*backstop.Tx) error) error {
+// handleOnce runs handle in a transaction that records m in the inbox. It skips handle if m is already recorded,
+// and reports that in duplicate.
+func handleOnce(ctx context.Context, in *bizdb.GroupInbox, m wire.Message, handle func(*backstop.Tx) error) (duplicate bool, err error) {
 	reached := false // true once a failure could be caused by the message, not only by the database
-	err := in.Begin(ctx, func(tx *bizdb.Tx) error {
+	err = in.Begin(ctx, func(tx *bizdb.Tx) error {
 		fresh, tooOld, err := in.Record(ctx, tx, m)
 		reached = err == nil || outage.BadData(err)
 		switch {
 		case err != nil:
 			return fmt.Errorf("write to the inbox: %w", err)
 		case !fresh:
+			duplicate = true
 			return nil
 		case tooOld && m.Generation == 0: // with a forced replay, a person has accepted the risk
 			return Permanent(errTooOld)
@@ -57,13 +59,13 @@ func handleOnce(ctx context.Context, in *bizdb.GroupInbox, m wire.Message, handl
 	})
 	if in.CommittedInPart(ctx, m, err) {
 		// Another try would find the inbox row, and report a success.
-		return Permanent(fmt.Errorf("the handler's work is committed only in part; undo or finish it by hand, "+
+		return false, Permanent(fmt.Errorf("the handler's work is committed only in part; undo or finish it by hand, "+
 			"then replay the message with --force or discard it: %w", err))
 	}
 	if err != nil && (!reached || outage.RefusesWrites(err) || !answersPing(ctx, in.DB)) {
-		return inboxUnavailableError{err}
+		return false, inboxUnavailableError{err}
 	}
-	return err
+	return duplicate, err
 }
 
 func answersPing(ctx context.Context, db *sql.DB) bool {

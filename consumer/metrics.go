@@ -33,6 +33,7 @@ func newSignals(cfg Config, p plan) signals {
 		handled: series("handled"),
 		failed: map[wire.Failure]telemetry.Series{
 			wire.Failed: series(wire.Failed), wire.Permanent: series(wire.Permanent), wire.Postponed: series(wire.Postponed),
+			wire.Blocked: series(wire.Blocked),
 		},
 		dropped:    telemetry.NewSeries(dropped, "topic", p.topic, "group", p.group),
 		duration:   m.Timer("try_duration", "Time of one try of a handler, with its inbox transaction."),

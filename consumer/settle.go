@@ -24,6 +24,7 @@ func (w *worker) hold(messages []held) {
 
 // release stops holding a batch. Unsettled messages go back to the queue when their channel closes.
 func (w *worker) release(batch []*held) {
+	w.sequence.remove(batch[0])
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for _, h := range batch {
@@ -35,6 +36,7 @@ func (w *worker) release(batch []*held) {
 // a broker alarm only acks get through.
 func (w *worker) succeed(batch []*held) {
 	w.inboxDB.Up()
+	w.sequence.markHandled(batch[0])
 	for _, h := range batch {
 		last := false
 		if !h.settled.Swap(true) {
@@ -57,12 +59,14 @@ func (w *worker) succeed(batch []*held) {
 // confirm it rejects the message's delivery, which loses the cause but not the message.
 func (w *worker) fail(ctx context.Context, batch []*held, cause error) {
 	letter := wire.DeadLetter{Group: w.group, Failure: wire.Failed, Cause: wire.CleanCause(cause.Error())}
+	var missing []wire.Predecessor
 	if v, ok := errors.AsType[*verdictError](cause); ok {
-		letter.Failure, letter.RetryAt = v.failure, v.at
+		letter.Failure, letter.RetryAt, missing = v.failure, v.at, v.missing
 	}
-	if letter.Failure != wire.Postponed {
+	if letter.Failure != wire.Postponed && letter.Failure != wire.Blocked {
 		w.log.Warn("message failed", "key", batch[0].Key, "attempt", batch[0].Attempt, "error", letter.Cause)
 	}
+	w.sequence.markStopped(batch[0])
 	w.release(batch) // first, so that no hold event follows the dead letter
 
 	var (
@@ -76,6 +80,9 @@ func (w *worker) fail(ctx context.Context, batch []*held, cause error) {
 		w.signals.failed[letter.Failure].Add(1)
 		if !w.watch {
 			letter.Message, letter.Partial = h.Message, !h.delivery.endsWithNext()
+			if missing != nil {
+				letter.Order = h.Order.WithMissing(missing)
+			}
 			failed = append(failed, h)
 			exchange := wire.DomainOf(w.topic).Callback()
 			outs = append(outs, broker.Outgoing{Exchange: exchange, Route: w.topic, Publishing: letter.Publishing()})

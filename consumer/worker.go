@@ -31,7 +31,7 @@ type plan struct {
 	topic, group, queue                     string
 	key                                     wire.KeyRule
 	via                                     wire.Via
-	watch, prefetchGrows                    bool
+	watch, ordered, prefetchGrows           bool
 	concurrency, prefetch, tries, batchSize int
 	prefetchBytes                           int
 	timeout, batchWait                      time.Duration
@@ -52,6 +52,7 @@ type worker struct {
 	link      *broker.Link
 	publisher *broker.Publisher // nil for a watcher
 	handle    func(context.Context, []*held) error
+	sequence  *sequence // nil unless the subscription is ordered
 	signals   signals
 
 	loop    *lifecycle.Loop
@@ -188,7 +189,11 @@ func (w *worker) receive(ctx, work context.Context, sub *broker.Subscription) er
 		messages := w.read(d, acks)
 		w.hold(messages)
 		for i := range messages {
-			arrived <- &messages[i]
+			if t := w.sequence.admit(&messages[i]); t != nil {
+				s.running.Go(func() { s.handleInTurn(t) })
+			} else {
+				arrived <- &messages[i]
+			}
 		}
 	}
 }

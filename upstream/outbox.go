@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/backstopmq/backstop/internal/bizdb"
@@ -39,17 +40,29 @@ type OutboxConfig struct {
 	Tries int
 	// Retention is how long a published row is kept. The default is 24 h. Unpublished rows are never deleted.
 	Retention time.Duration
+	// OrderingRetention is how long the key of a message with an ordering key is remembered. If the key is sent again
+	// in that time, the repeat keeps the place of the first send. The default is 14 days.
+	OrderingRetention time.Duration
 }
 
 func (c *OutboxConfig) setDefaults(errs *settings.Errors) {
 	settings.Default(errs, "Outbox.SweepEvery", &c.SweepEvery, 5*time.Second, 10*time.Millisecond, 24*time.Hour)
 	settings.Default(errs, "Outbox.Tries", &c.Tries, 10, 1, 1_000_000)
 	settings.Default(errs, "Outbox.Retention", &c.Retention, 24*time.Hour, time.Millisecond, maxDelay)
+	settings.Default(errs, "Outbox.OrderingRetention", &c.OrderingRetention, 14*24*time.Hour, time.Second, 10*maxDelay)
 }
 
 // Migrate creates the table backstop_outbox if it does not exist, and on MySQL also backstop_outbox_parts. Replicas
 // may call it at the same time.
-func Migrate(ctx context.Context, db *sql.DB) error { return bizdb.Outbox.Create(ctx, db) }
+//
+// It also creates backstop_ordering and backstop_ordered_keys, which only ordering keys need. If the database user
+// may not create those two tables, Migrate leaves them out and succeeds.
+func Migrate(ctx context.Context, db *sql.DB) error {
+	if err := bizdb.Outbox.Create(ctx, db); err != nil {
+		return err
+	}
+	return bizdb.CreateOrdering(ctx, db)
+}
 
 // Sweep publishes the outbox rows that have been unconfirmed for [OutboxConfig.SweepEvery], then retries the failed
 // rows that are due. It returns the number of rows that the broker confirmed.
@@ -86,6 +99,8 @@ type outbox struct {
 	u        *Upstream
 	confirms chan int64
 	readBack *readBack
+	// ordering is set once this process has sent a message with an ordering key.
+	ordering atomic.Bool
 }
 
 func newOutbox(u *Upstream) *outbox {
@@ -110,6 +125,7 @@ func (o *outbox) run(ctx context.Context) error {
 	})
 	workers.Go(func() { lifecycle.NewLoop("mark outbox rows", log).Run(ctx, o.markConfirmed) })
 	workers.Go(func() { lifecycle.NewLoop("purge the outbox", log).Every(ctx, min(purgeEvery, o.Retention), o.Purge) })
+	workers.Go(func() { o.purgeOrderedKeys(ctx) })
 	workers.Go(func() { o.sample(ctx) })
 	lifecycle.NewLoop("sweep the outbox", log).Every(ctx, o.SweepEvery, func(ctx context.Context) error {
 		_, err := o.sweep(ctx)

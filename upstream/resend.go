@@ -95,9 +95,14 @@ func (e endpoint) resend(ctx context.Context, req *rpc.ResendRequest, load loade
 		return nil, connect.NewError(connect.CodeUnavailable, err)
 	}
 
+	ordered, err := e.orderedKeys(ctx, req)
+	if err != nil {
+		return nil, connect.NewError(connect.CodeUnavailable, err)
+	}
+
 	var keys []string
 	for _, item := range req.Items {
-		if !status.anyInProgress(item) {
+		if !status.anyInProgress(item) && !slices.Contains(ordered, item.Key) {
 			keys = append(keys, item.Key)
 		}
 	}
@@ -122,6 +127,9 @@ func (e endpoint) resend(ctx context.Context, req *rpc.ResendRequest, load loade
 	)
 	for i, item := range req.Items {
 		result, m := answer(item, status, found)
+		if slices.Contains(ordered, item.Key) {
+			result.Outcome, result.Cause = rpc.Outcome_OUTCOME_FAILED, causeOrdered
+		}
 		res.Results[i] = result
 		if result.Outcome == rpc.Outcome_OUTCOME_RESENT {
 			m.ResentBy = resentBy

@@ -101,6 +101,9 @@ func (t *Topic[T]) Send(ctx context.Context, msgs ...backstop.Message[T]) error 
 	if t.cfg.Rapid {
 		return t.SendAsync(ctx, msgs...)
 	}
+	if err := t.refuseOrdering(msgs, false); err != nil {
+		return err
+	}
 	return t.traced(ctx, msgs, t.send)
 }
 
@@ -140,6 +143,9 @@ func (t *Topic[T]) send(ctx context.Context, batch []outgoing) (first error) {
 // invalid message, and reports other failures to [Config.OnFailure]. During an outage, messages wait in the buffer
 // and are lost if the process dies. If the buffer is full, SendAsync waits for space, unless the topic is rapid.
 func (t *Topic[T]) SendAsync(ctx context.Context, msgs ...backstop.Message[T]) error {
+	if err := t.refuseOrdering(msgs, false); err != nil {
+		return err
+	}
 	return t.traced(ctx, msgs, t.sendAsync)
 }
 
@@ -197,6 +203,9 @@ func (t *Topic[T]) encodeAll(ctx context.Context, msgs []backstop.Message[T]) ([
 			return nil, fmt.Errorf("send %q key %.60q: %w: %w", t.cfg.Name, msg.Key, backstop.ErrInvalidMessage, err)
 		}
 		m.SentAt, m.Headers = now, tracing.Inject(ctx, m.Headers)
+		if msg.OrderingKey != "" {
+			m.Order = &wire.Order{Key: msg.OrderingKey} // the transaction fills in the rest
+		}
 		batch[i] = outgoing{Message: m}
 		if !msg.NotBefore.IsZero() {
 			// The wire format has milliseconds. Round up, so that the message is never early.

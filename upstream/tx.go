@@ -25,8 +25,13 @@ import (
 // SendTx always writes an outbox row if the topic has no loader, the topic is stored, or the message is delayed. It
 // also does so if a resend might not reach every queue, for example with "receipts: false" or an adopted exchange,
 // and in a transaction that the caller commits (see [backstop.Join]).
+//
+// A message with an ordering key is always stored, and is resent exactly as it was sent. SendTx locks that ordering
+// key until tx ends, so other transactions that use it wait.
 func (t *Topic[T]) SendTx(ctx context.Context, tx *backstop.Tx, msgs ...backstop.Message[T]) error {
-	switch {
+	switch err := t.refuseOrdering(msgs, true); {
+	case err != nil:
+		return err
 	case t.cfg.Rapid:
 		return fmt.Errorf("send %q: a rapid topic does not support SendTx; call Send after the commit", t.cfg.Name)
 	case t.u.outbox == nil:
@@ -38,17 +43,24 @@ func (t *Topic[T]) SendTx(ctx context.Context, tx *backstop.Tx, msgs ...backstop
 func (t *Topic[T]) sendTx(ctx context.Context, tx *backstop.Tx, batch []outgoing) error {
 	s := &txSend{sender: sender{u: t.u, publisher: t.publisher, signals: t.signals, topic: t.cfg.Name}, route: &t.guards}
 	for _, o := range batch {
-		if t.cfg.Load != nil && !t.cfg.Stored && !o.Delayed() {
+		if t.cfg.Load != nil && !t.cfg.Stored && !o.Delayed() && o.Order == nil {
 			s.guarded = append(s.guarded, o)
 		} else {
 			o.Source = wire.FromCopy
 			s.stored = append(s.stored, o)
 		}
+		if o.Order != nil {
+			t.u.outbox.ordering.Store(true)
+		}
 	}
 	if t.cfg.Exchange != "" || t.guards.isUnbound() {
 		s.useOutbox()
 	}
-	if err := (*bizdb.Tx)(tx).Add(ctx, t.u.outbox.OutboxTable, s); err != nil {
+	err := (*bizdb.Tx)(tx).Add(ctx, t.u.outbox.OutboxTable, s)
+	if _, invalid := errors.AsType[bizdb.OrderLimitError](err); invalid {
+		err = fmt.Errorf("%w: %w", backstop.ErrInvalidMessage, err)
+	}
+	if err != nil {
 		return fmt.Errorf("send %q: %w", t.cfg.Name, err)
 	}
 	return nil

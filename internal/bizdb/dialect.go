@@ -18,6 +18,7 @@ import (
 	"weak"
 
 	"github.com/backstopmq/backstop/internal/lifecycle/outage"
+	"github.com/backstopmq/backstop/internal/wire"
 )
 
 // dialect is the SQL of one kind of server. A method that takes a Tx runs in one of Backstop's own transactions.
@@ -41,6 +42,8 @@ type dialect interface {
 	list(ctx context.Context, tx *Tx, f OutboxFilter, after int64) ([]OutboxRow, error)
 	requeue(ctx context.Context, tx *Tx, f OutboxFilter, after int64) (ids []int64, err error)
 
+	ordering
+	inboxRows(ctx context.Context, q Querier, group string, ids []wire.MessageID) ([]InboxRow, error)
 	checkInbox(ctx context.Context, tx *Tx) error
 	purgeInbox(ctx context.Context, tx *Tx, in *GroupInbox) (more bool, err error)
 }

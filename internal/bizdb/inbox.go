@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -44,6 +45,41 @@ func (in *GroupInbox) Begin(ctx context.Context, fn func(*Tx) error) error {
 // was purged always counts as too old.
 func (in *GroupInbox) Record(ctx context.Context, tx *Tx, m wire.Message) (fresh, tooOld bool, err error) {
 	return tx.session.record(ctx, in, m)
+}
+
+// InboxRow says that a group has a row for one generation of a message.
+type InboxRow struct {
+	wire.MessageID
+	Generation int
+}
+
+// Rows returns the group's rows for the given messages, which may be of any topic. It runs one statement outside any
+// transaction, so behind a proxy that reads from replicas it can miss a new row.
+func (in *GroupInbox) Rows(ctx context.Context, ids []wire.MessageID) ([]InboxRow, error) {
+	d := knownDialect(in.DB)
+	if d == nil {
+		return in.CurrentRows(ctx, ids)
+	}
+	ctx, cancel := context.WithTimeout(ctx, housekeepTimeout)
+	defer cancel()
+	return d.inboxRows(ctx, sqlQuerier{in.DB}, in.Group, ids)
+}
+
+// CurrentRows is slower than [GroupInbox.Rows], and misses no committed row.
+func (in *GroupInbox) CurrentRows(ctx context.Context, ids []wire.MessageID) ([]InboxRow, error) {
+	return result(ctx, in.DB, inspect, func(ctx context.Context, tx *Tx) ([]InboxRow, error) {
+		return tx.dialect.inboxRows(ctx, tx.driver, in.Group, ids)
+	})
+}
+
+// queryInboxRows joins one query for each of ids. Each query returns its index and a generation.
+func queryInboxRows(ctx context.Context, q Querier, ids []wire.MessageID, queries []string, args ...any) ([]InboxRow, error) {
+	return queryAll(ctx, q, func(row Row, r *InboxRow) error {
+		var i int
+		err := row.Scan(&i, &r.Generation)
+		r.MessageID = ids[i]
+		return err
+	}, strings.Join(queries, " UNION ALL "), args...)
 }
 
 // CommittedInPart reports whether the transaction that failed with err has still committed m's row. That happens on

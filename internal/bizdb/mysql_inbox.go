@@ -60,6 +60,15 @@ func (mysql) inInbox(ctx context.Context, tx *Tx, in *GroupInbox, m wire.Message
 	return found, err
 }
 
+func (mysql) inboxRows(ctx context.Context, q Querier, group string, ids []wire.MessageID) ([]InboxRow, error) {
+	queries := make([]string, len(ids))
+	for i, id := range ids {
+		queries[i] = fmt.Sprintf(`SELECT %d, generation FROM backstop_inbox FORCE INDEX (PRIMARY)
+			WHERE topic = %s AND group_name = %s AND %s = %s`, i, hexText(id.Topic), hexText(group), keyColumn, hexText(id.Key))
+	}
+	return queryInboxRows(ctx, q, ids, queries)
+}
+
 func (mysql) checkInbox(ctx context.Context, tx *Tx) error {
 	return withMySQLRemedy(tx.exec(ctx,
 		insertIntoInbox+`SELECT topic, group_name, `+keyColumn+`, generation, handled_at FROM backstop_inbox WHERE false`))

@@ -33,6 +33,9 @@ func stateText(state string) string {
 
 // insert writes a row for each message, and sets the message's RowID.
 func (s *mysqlSession) insert(ctx context.Context, t OutboxTable, batch []Outgoing) error {
+	if err := s.tx.order(ctx, batch); err != nil {
+		return err
+	}
 	for len(batch) > 0 {
 		n, err := s.insertSome(ctx, t, batch)
 		if err != nil {
@@ -50,7 +53,7 @@ func (s *mysqlSession) insertSome(ctx context.Context, t OutboxTable, batch []Ou
 		o := batch[len(values)]
 		row := fmt.Sprintf("(%s, %s, %s, %s, %s, %s, %s, %s, %s, %s, %s, %d)",
 			mysqlAfter(t.SweepEvery), hexText(o.Topic), hexText(o.Key), mysqlTime(o.SentAt), mysqlTime(o.NotBefore),
-			hexText(string(o.Source)), hexText(jsonText(o.Headers).String), hexOrNull(o.ContentType),
+			hexText(string(o.Source)), hexText(jsonText(o.rowHeaders()).String), hexOrNull(o.ContentType),
 			hexOrNull(o.Via.Exchange), hexOrNull(o.Via.RoutingKey),
 			hexOrNull(o.Body[:min(len(o.Body), partBytes)]), max(len(o.Body)-1, 0)/partBytes)
 		if bytes += len(row); bytes > statementBytes && len(values) > 0 {

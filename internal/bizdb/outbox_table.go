@@ -56,7 +56,7 @@ func (o *Outgoing) validate(headers []byte) {
 	if err := json.Unmarshal(headers, &o.Headers); err != nil {
 		o.Err = fmt.Errorf("the headers are not an object of strings: %w", err)
 	}
-	o.Err = cmp.Or(o.Err, wire.CheckTopic(o.Topic), wire.CheckAdopted(o.Via.Exchange), o.Via.CheckRoute(), o.Validate())
+	o.Err = cmp.Or(o.Err, o.takeOrder(), wire.CheckTopic(o.Topic), wire.CheckAdopted(o.Via.Exchange), o.Via.CheckRoute(), o.Validate())
 }
 
 // Claim leases a batch of the rows that are in the given state and were due at dueBy. The database receives only

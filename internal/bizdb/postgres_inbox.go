@@ -42,6 +42,17 @@ func (s *postgresSession) record(ctx context.Context, in *GroupInbox, m wire.Mes
 	return fresh, tooOld, err
 }
 
+func (postgres) inboxRows(ctx context.Context, q Querier, group string, ids []wire.MessageID) ([]InboxRow, error) {
+	queries, args := make([]string, len(ids)), []any{group}
+	for i, id := range ids {
+		args = append(args, id.Topic, id.Key)
+		// The key is a subquery for the same reason as in notInSnapshot.
+		queries[i] = fmt.Sprintf(`SELECT %d, generation FROM backstop_inbox
+			WHERE (topic, group_name, key) = ($%d, $1, (SELECT $%d::text))`, i, len(args)-1, len(args))
+	}
+	return queryInboxRows(ctx, q, ids, queries, args...)
+}
+
 func (postgres) checkInbox(ctx context.Context, tx *Tx) error {
 	return withPostgresRemedy(ctx, tx, func() error {
 		return tx.exec(ctx, `INSERT INTO backstop_inbox SELECT * FROM backstop_inbox WHERE false`)

@@ -17,6 +17,9 @@ func after(d time.Duration) string {
 // insert writes a row for each message, and sets the message's RowID. The first statement also returns the tracking
 // columns, if there are any.
 func (s *postgresSession) insert(ctx context.Context, t OutboxTable, batch []Outgoing, track tracking) error {
+	if err := s.tx.order(ctx, batch); err != nil {
+		return err
+	}
 	for ; len(batch) > 0; track = (tracking{}) {
 		var (
 			next   = batch
@@ -29,7 +32,7 @@ func (s *postgresSession) insert(ctx context.Context, t OutboxTable, batch []Out
 			values = append(values, fmt.Sprintf("(%s, $%d, $%d, $%d, $%d, $%d, $%d::text::jsonb, $%d, coalesce($%d, ''::bytea), $%d, $%d)",
 				after(t.SweepEvery), n+1, n+2, n+3, n+4, n+5, n+6, n+7, n+8, n+9, n+10))
 			args = append(args, o.Topic, o.Key, o.SentAt, sql.NullTime{Time: o.NotBefore, Valid: o.Delayed()},
-				string(o.Source), jsonText(o.Headers), o.ContentType, o.Body, o.Via.Exchange, o.Via.RoutingKey)
+				string(o.Source), jsonText(o.rowHeaders()), o.ContentType, o.Body, o.Via.Exchange, o.Via.RoutingKey)
 		}
 		err := s.tx.driver.QueryEach(ctx, func(row Row) error {
 			o := &next[0]

@@ -19,9 +19,15 @@ var (
 	mysqlOutbox string
 	//go:embed mysql_inbox.sql
 	mysqlInbox string
+	//go:embed postgres_ordering.sql
+	postgresOrdering string
+	//go:embed mysql_ordering.sql
+	mysqlOrdering string
 
 	// Outbox is for senders.
 	Outbox = Table{Name: "backstop_outbox", PostgreSQL: postgresOutbox, MySQL: mysqlOutbox, migrate: "upstream.Migrate"}
+	// Ordering is for senders that use ordering keys.
+	Ordering = Table{Name: "backstop_ordering", PostgreSQL: postgresOrdering, MySQL: mysqlOrdering, migrate: "upstream.Migrate"}
 	// Inbox is for consumers.
 	Inbox = Table{Name: "backstop_inbox", PostgreSQL: postgresInbox, MySQL: mysqlInbox, migrate: "consumer.Migrate"}
 )

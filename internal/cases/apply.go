@@ -63,9 +63,13 @@ func (t *transition) apply() bool {
 		return (t.Open() || t.State == Dead) && t.close(Removed)
 	case Supersede:
 		return t.State != "" && t.close(Superseded)
+	case Awaited:
+		return t.awaited()
+	case Released:
+		return t.Blocked() && t.release()
 	case Hold:
 		// A consumer's dead letter can arrive before its last hold. That hold is out of date.
-		return t.Open() && t.Last != DeadLetter && t.gated(t.State, later(t.DueAt, t.now.Add(t.p.Grace)))
+		return t.Open() && t.Last != DeadLetter && !t.Blocked() && t.gated(t.State, later(t.DueAt, t.now.Add(t.p.Grace)))
 	default:
 		return t.Open() && t.claimed()
 	}
@@ -89,6 +93,8 @@ func (t *transition) missing() bool {
 		t.RenewedAt = t.now
 	case t.State == Closed:
 		return false
+	case t.lacksOrderedCopy() && t.e.HasCopy: // this is the check that the case has waited for
+		t.RenewedAt = t.now
 	default:
 		return t.mergeCheck(newGuard, happened)
 	}
@@ -104,7 +110,7 @@ func (t *transition) missing() bool {
 // mergeCheck adds a check's information about the message to the case, and reports whether any of it was new.
 func (t *transition) mergeCheck(newGuard, happened bool) bool {
 	newCopy := t.e.HasCopy && !t.HasCopy
-	changed := newGuard || newCopy || happened && !t.Happened
+	changed := t.mergeOrder() || newGuard || newCopy || happened && !t.Happened
 	if newGuard {
 		t.Guards = append(slices.Clip(t.Guards), t.e.Guard)
 	}
@@ -136,8 +142,11 @@ func (t *transition) deadLetter() bool {
 	t.Happened, t.HasCopy, t.Source = true, true, cmp.Or(t.e.Source, t.Source)
 	t.Cause, t.Failure = t.e.Cause, t.e.Cause
 	t.Postponed = t.e.Failure == wire.Postponed && !t.p.Manual
+	t.mergeOrder()
 
 	switch {
+	case t.e.Failure == wire.Blocked:
+		return t.block()
 	case t.Postponed:
 		return t.due(Waiting, later(t.e.RetryAt, t.now.Add(shortly)))
 	case t.State == Dead:
@@ -168,6 +177,7 @@ func (t *transition) replay() bool {
 	if t.State == "" {
 		t.begin()
 		t.HasCopy, t.Happened, t.Attempts = t.e.HasCopy, true, t.e.Attempt
+		t.mergeOrder()
 	}
 	t.Replayed, t.Postponed, t.Forgiven, t.RenewedAt = true, false, t.Attempts, t.now
 	t.Cause = t.lastFailure()
@@ -223,6 +233,8 @@ func (t *transition) end() bool {
 		return t.close(Expired)
 	case t.pastHorizon(t.p, t.now):
 		return t.die(prefixHorizon + t.Cause)
+	case t.lacksOrderedCopy():
+		return t.die(causeNoCopy)
 	case t.exhausted(t.p):
 		return t.stopTrying(t.lastFailure())
 	}

@@ -57,7 +57,8 @@ type Case struct {
 	// the part of it that does not count against the limit: all attempts before the last replay, and probes.
 	Attempts, Forgiven int
 	Replayed           bool
-	// Postponed is set if the handler postponed the message. The next resend uses the copy and is not an attempt.
+	// Postponed is set if the handler postponed the message, or if it was blocked. The next resend uses the copy and
+	// is not an attempt.
 	Postponed bool `bun:"put_off"`
 
 	// DueAt is zero unless the case is open.
@@ -74,6 +75,10 @@ type Case struct {
 
 	Source  wire.Source
 	HasCopy bool
+
+	// OrderingKey and Position are from the first [wire.Order] that an event had for this case.
+	OrderingKey string
+	Position    int64
 }
 
 // Open reports whether Backstop still acts on the case automatically.
@@ -84,6 +89,7 @@ type Policy struct {
 	MaxResends  int
 	Backoff     topology.Backoff
 	TTL         time.Duration
+	CheckAfter  time.Duration
 	Gate        bool
 	HasUpstream bool
 	// Manual allows a resend only after a replay, and only one.
@@ -147,8 +153,10 @@ func (c Case) Next(p Policy, now time.Time) Step {
 	switch {
 	case c.needsNoReceipt(p), c.expired(p, now), c.pastHorizon(p, now):
 		return End
-	case c.Postponed && c.HasCopy && !p.Manual:
+	case c.Postponed && c.HasCopy && (!p.Manual || c.Ordered() && c.Failure == ""): // no handler has run on a blocked one
 		return ResendFromCopy
+	case c.lacksOrderedCopy():
+		return End
 	case c.exhausted(p) && !c.Happened && p.HasUpstream:
 		return Ask
 	case c.exhausted(p):
@@ -168,4 +176,6 @@ func (c Case) expired(p Policy, now time.Time) bool {
 	return p.TTL > 0 && !c.Replayed && now.Sub(c.SentAt) > p.TTL
 }
 
-func (c Case) pastHorizon(p Policy, now time.Time) bool { return now.Sub(c.RenewedAt) >= p.Horizon }
+func (c Case) pastHorizon(p Policy, now time.Time) bool {
+	return now.Sub(c.RenewedAt) >= p.Horizon && !c.Blocked()
+}

@@ -19,6 +19,15 @@ const (
 	Receipt    Kind = "receipt"
 )
 
+// Events of ordered groups.
+const (
+	// Blocked replaces DeadLetter, in the case and its timeline, for a message that came before its predecessors.
+	Blocked  Kind = "blocked"
+	Released Kind = "released"
+	// Awaited means that a blocked case waits for this message.
+	Awaited Kind = "awaited"
+)
+
 // The outcomes of a claim.
 const (
 	Resent Kind = "resent"
@@ -65,6 +74,10 @@ type Event struct {
 	// receipt. Passed is set if the group has since worked through the backlog that it had at that time.
 	BundledAt time.Time
 	Passed    bool
+
+	// Position is 0 unless the message has an ordering key.
+	OrderingKey string
+	Position    int64
 
 	Failure wire.Failure
 	RetryAt time.Time

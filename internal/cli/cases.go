@@ -200,6 +200,8 @@ func (c *call) describeCase(d ops.CaseDetail) error {
 	field("Outcome", d.Outcome)
 	field("Cause", d.Cause)
 	field("Waits for", localTimes(d.WaitsFor))
+	field("Ordering key", d.OrderingKey)
+	field("Blocks", behind(d.Ordering))
 	field("Sent", localTime(d.SentAt))
 	for _, name := range slices.Sorted(maps.Keys(d.Headers)) {
 		field("Header", name+": "+d.Headers[name])

@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	"github.com/urfave/cli/v2"
+
+	"github.com/backstopmq/backstop/internal/ops"
 )
 
 // statusCause is how many bytes of a cause a row shows, so that a stack trace does not hide the other groups.
@@ -46,6 +48,7 @@ func showStatus(ctx context.Context, c *call, a operator) error {
 		add(s.Actor != "", "by "+printable(s.Actor))
 		add(s.Reason != "", "reason: "+printable(s.Reason))
 		add(s.WaitsFor != "", "waits for "+printable(localTimes(s.WaitsFor)))
+		add(s.Blocks > 0, "blocks "+printable(behind(s.Ordering)))
 		add(s.Generation > 0, fmt.Sprintf("generation %d, from a forced replay", s.Generation))
 		add(s.Repeats > 0, fmt.Sprintf("new sends since it was handled: %d (each event needs its own key)", s.Repeats))
 		err := t.row(s, s.Topic, s.Group, cmp.Or(s.Outcome, s.State), strconv.Itoa(s.Attempts), strings.Join(detail, "; "))
@@ -54,4 +57,17 @@ func showStatus(ctx context.Context, c *call, a operator) error {
 		}
 	}
 	return t.flush()
+}
+
+// behind names the cases that wait for a case, or returns "".
+func behind(o ops.Ordering) string {
+	var names []string
+	for _, c := range o.Behind {
+		names = append(names, fmt.Sprintf("%q of %s", c.Key, c.Topic))
+	}
+	text := strings.Join(names, ", ")
+	if more := o.Blocks - len(o.Behind); more > 0 {
+		text += fmt.Sprintf(" and %d more", more)
+	}
+	return text
 }

@@ -57,7 +57,8 @@ func CheckChange(g *Group, policy cases.Policy, item wire.Item) Change {
 // add is the reverse of [CheckChange].
 func (b *bundle) add(c Change) {
 	item := wire.Item{
-		Key: c.Key, Generation: c.Generation, SentAt: wire.Millis(c.Event.SentAt), Guard: c.Event.Guard, Headers: c.Content.Headers,
+		Key: c.Key, Generation: c.Generation, SentAt: wire.Millis(c.Event.SentAt), Guard: c.Event.Guard,
+		Headers: c.Content.Headers, Order: c.Content.Order,
 	}
 	if c.Event.HasCopy {
 		item.Copy = &wire.Copy{ContentType: c.Content.ContentType, Body: c.Content.Body}

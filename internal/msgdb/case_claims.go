@@ -81,12 +81,14 @@ func claim(g *Group, share Share, condition schema.QueryWithArgs, limit int, lea
 		lease.Microseconds(), forgive, g.ID, share.due(), condition, limit, claimBytes, hasReceipt)
 }
 
-// Overdue returns up to limit cases that have been open for a whole horizon, including gated and paused ones.
+// Overdue returns up to limit cases that have been open for a whole horizon, including gated and paused ones,
+// but not blocked ones.
 func (db *DB) Overdue(ctx context.Context, horizon time.Duration, limit int) ([]Identity, error) {
 	var ids []Identity
 	err := db.Query(ctx, "find cases past the horizon", &ids, `
 		SELECT group_id, key, generation FROM ?schema.cases
-		WHERE due_at IS NOT NULL AND renewed_at <= now() - ? * interval '1 microsecond' ORDER BY renewed_at LIMIT ?`,
+		WHERE due_at IS NOT NULL AND renewed_at <= now() - ? * interval '1 microsecond' AND last_event <> 'blocked'
+		ORDER BY renewed_at LIMIT ?`,
 		horizon.Microseconds(), limit)
 	return ids, err
 }

@@ -2,6 +2,7 @@ package msgdb
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"database/sql/driver"
 	"encoding/gob"
@@ -28,15 +29,24 @@ type content struct {
 	ContentType string
 	Original    *original `bun:",type:bytea"`
 	Body        []byte
+	Ordering    *order `bun:",type:jsonb"`
 }
 
 // newContent returns the content that a change adds to a case, or nil. Only a dead letter replaces an existing
 // copy, because the dead letter has the bytes that failed.
-func newContent(change Change, before cases.Case) *content {
+func newContent(change Change, before, after cases.Case) *content {
 	c := &content{Headers: change.Content.Headers}
+	// A key that is sent again after its sender has forgotten it has a later position. It must keep its first one, or
+	// it could wait for its own successors.
+	if o := change.Content.Order; o != nil && o.Position == after.Position {
+		c.Ordering = (*order)(o)
+	}
 	switch {
 	case before.HasCopy && change.Event.Kind != cases.DeadLetter:
-		return nil
+		if c.Ordering == nil {
+			return nil
+		}
+		c.Headers = nil
 	case change.Event.HasCopy:
 		c.ContentType, c.Original, c.Body = change.Content.ContentType, (*original)(change.Content.Original), change.Content.Body
 		if c.Body == nil {
@@ -48,14 +58,28 @@ func newContent(change Change, before cases.Case) *content {
 	return c
 }
 
+// over returns c as it would be stored after earlier, which may be nil.
+func (c *content) over(earlier *content) *content {
+	if earlier == nil {
+		return c
+	}
+	c.Ordering = cmp.Or(c.Ordering, earlier.Ordering)
+	if c.Body == nil && earlier.Body != nil {
+		earlier.Ordering = c.Ordering
+		return earlier
+	}
+	return c
+}
+
 func writeContents(ctx context.Context, tx bun.Tx, contents map[Identity]*content) error {
 	if len(contents) == 0 {
 		return nil
 	}
 	rows := slices.Collect(maps.Values(contents))
 	_, err := tx.NewInsert().Model(&rows).On("CONFLICT (case_id) DO UPDATE").
-		Set(`headers = coalesce(EXCLUDED.headers, m.headers), content_type = EXCLUDED.content_type`).
+		Set(`headers = coalesce(EXCLUDED.headers, m.headers), ordering = coalesce(EXCLUDED.ordering, m.ordering)`).
 		Set(`body = coalesce(EXCLUDED.body, m.body)`).
+		Set(`content_type = CASE WHEN EXCLUDED.body IS NULL THEN m.content_type ELSE EXCLUDED.content_type END`).
 		Set(`original = CASE WHEN EXCLUDED.body IS NULL THEN m.original ELSE EXCLUDED.original END`).
 		Returning("NULL").Exec(ctx)
 	return err
@@ -70,6 +94,7 @@ func (db *DB) Contents(ctx context.Context, caseIDs ...int64) (map[int64]wire.Co
 	for _, row := range rows {
 		contents[row.CaseID] = wire.Content{
 			Headers: row.Headers, ContentType: row.ContentType, Original: (*amqp.Publishing)(row.Original), Body: row.Body,
+			Order: (*wire.Order)(row.Ordering),
 		}
 	}
 	return contents, err
@@ -84,6 +109,11 @@ func (h headers) Value() (driver.Value, error) {
 	text, err := json.Marshal(map[string]string(h))
 	return string(text), err
 }
+
+// order is a message's order in a jsonb column. It encodes itself for the same reason as [headers].
+type order wire.Order
+
+func (o *order) Value() (driver.Value, error) { return wire.Order(*o).Encode(), nil }
 
 // original stores [wire.Content.Original] as a gob. Unlike JSON, gob keeps header types and binary ids.
 type original amqp.Publishing

@@ -40,7 +40,7 @@ func newCaseEvent(row *Case, before cases.Case, e cases.Event) *CaseEvent {
 			return nil
 		}
 		line.Cause = wire.CleanCause(e.Cause)
-	case cases.Replay, cases.Discard, cases.Remove, cases.Supersede, cases.Receipt, cases.Resent:
+	case cases.Replay, cases.Discard, cases.Remove, cases.Supersede, cases.Receipt, cases.Resent, cases.Released:
 		line.Cause = wire.CleanCause(e.Cause)
 	default:
 		line.Cause = row.Cause

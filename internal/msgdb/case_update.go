@@ -23,17 +23,18 @@ func updateCases(ctx context.Context, tx bun.Tx, rows []*Case, now time.Time) er
 			attempts = v.attempts, forgiven = v.forgiven, replayed = v.replayed, put_off = v.put_off,
 			due_at = nullif(v.due_at, '0001-01-01Z'), gate_at = nullif(v.gate_at, '0001-01-01Z'),
 			sent_at = v.sent_at, opened_at = v.opened_at, renewed_at = v.renewed_at, updated_at = ?,
-			guards = string_to_array(nullif(v.guards, ''), ','), happened = v.happened, source = v.source, has_copy = v.has_copy
+			guards = string_to_array(nullif(v.guards, ''), ','), happened = v.happened, source = v.source, has_copy = v.has_copy,
+			ordering_key = v.ordering_key, position = v.position
 		FROM unnest(
 			?::bigint[], ?::text[], ?::text[], ?::bigint[], ?::text[], ?::text[], ?::text[], ?::text[],
 			?::integer[], ?::integer[], ?::boolean[], ?::boolean[],
 			?::timestamptz[], ?::timestamptz[], ?::timestamptz[], ?::timestamptz[], ?::timestamptz[],
-			?::text[], ?::boolean[], ?::text[], ?::boolean[]
+			?::text[], ?::boolean[], ?::text[], ?::boolean[], ?::text[], ?::bigint[]
 		) AS v (
 			id, state, outcome, version, last_event, cause, pattern, failure,
 			attempts, forgiven, replayed, put_off,
 			due_at, gate_at, sent_at, opened_at, renewed_at,
-			guards, happened, source, has_copy)
+			guards, happened, source, has_copy, ordering_key, position)
 		WHERE c.id = v.id`,
 		now,
 		array(rows, func(c *Case) int64 { return c.ID }),
@@ -56,6 +57,8 @@ func updateCases(ctx context.Context, tx bun.Tx, rows []*Case, now time.Time) er
 		array(rows, func(c *Case) string { return strings.Join(c.Guards, ",") }), // a guard has only digits
 		array(rows, func(c *Case) bool { return c.Happened }),
 		array(rows, func(c *Case) string { return string(c.Source) }),
-		array(rows, func(c *Case) bool { return c.HasCopy }))
+		array(rows, func(c *Case) bool { return c.HasCopy }),
+		array(rows, func(c *Case) string { return c.OrderingKey }),
+		array(rows, func(c *Case) int64 { return c.Position }))
 	return err
 }

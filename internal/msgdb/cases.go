@@ -11,6 +11,7 @@ import (
 	"github.com/uptrace/bun"
 
 	"github.com/backstopmq/backstop/internal/cases"
+	"github.com/backstopmq/backstop/internal/lifecycle"
 	"github.com/backstopmq/backstop/internal/wire"
 )
 
@@ -78,6 +79,9 @@ func (db *DB) ApplyAction(ctx context.Context, action *Action, changes []Change)
 		if err != nil {
 			return results, fmt.Errorf("change cases: %w", err)
 		}
+		if len(b.toCheck) > 0 {
+			lifecycle.Wake(db.OrderChanged)
+		}
 		results = append(results, b.results...)
 	}
 	return results, nil
@@ -123,10 +127,14 @@ type caseBatch struct {
 	contents  map[Identity]*content
 	events    []*CaseEvent
 	overtaken []overtakenResend
-	results   []Result
+	// toCheck has the entities whose blocked cases may be free now.
+	toCheck map[Entity]bool
+	results []Result
 }
 
-func newCaseBatch() *caseBatch { return &caseBatch{contents: map[Identity]*content{}} }
+func newCaseBatch() *caseBatch {
+	return &caseBatch{contents: map[Identity]*content{}, toCheck: map[Entity]bool{}}
+}
 
 func (b *caseBatch) run(ctx context.Context, tx bun.Tx, changes []Change) error {
 	if err := b.lock(ctx, tx, changes); err != nil {
@@ -145,6 +153,9 @@ func (b *caseBatch) run(ctx context.Context, tx bun.Tx, changes []Change) error 
 		return err
 	}
 	if err := addDeadNotices(ctx, tx, b.died); err != nil {
+		return err
+	}
+	if err := addOrderChecks(ctx, tx, b.toCheck); err != nil {
 		return err
 	}
 	if err := writeOvertaken(ctx, tx, b.overtaken, b.now); err != nil {
@@ -191,12 +202,21 @@ func (b *caseBatch) apply(change Change) {
 		row = &Case{Identity: change.Identity}
 		b.rows[change.Identity] = row
 	}
+	if o := change.Content.Order; o != nil {
+		change.Event.OrderingKey, change.Event.Position = o.Key, o.Position
+	}
 	before, changed := row.Case, false
 	if (change.Claimed == 0 || change.Claimed == row.Version) && (!change.OnlyNew || row.State == "") {
 		change.Event.Jitter = rand.Float64()
 		row.Case, changed = cases.Apply(before, change.Event, change.Policy, b.now)
 	}
 	b.results = append(b.results, Result{Case: row.Case, Changed: changed, FailedBefore: before.Failure != ""})
+	switch closed := row.State == cases.Closed; {
+	case changed && row.Ordered() && (closed || row.Blocked()):
+		b.toCheck[Entity{row.GroupID, row.OrderingKey}] = true
+	case closed && change.Event.Kind == cases.Awaited: // it has closed since its chain was read
+		b.toCheck[Entity{row.GroupID, change.Event.OrderingKey}] = true
+	}
 	if !changed {
 		if change.Event.Kind == cases.Resent && row.ID != 0 && change.Claimed != 0 {
 			b.overtaken = append(b.overtaken, overtakenResend{row.ID, change})
@@ -213,8 +233,8 @@ func (b *caseBatch) apply(change Change) {
 	if row.State == cases.Dead && before.State != cases.Dead {
 		b.died = append(b.died, row)
 	}
-	if c := newContent(change, before); c != nil {
-		b.contents[change.Identity] = c
+	if c := newContent(change, before, row.Case); c != nil {
+		b.contents[change.Identity] = c.over(b.contents[change.Identity])
 	}
 	if e := newCaseEvent(row, before, change.Event); e != nil {
 		b.events = append(b.events, e)

@@ -19,6 +19,8 @@ type Config = public.Config
 type DB struct {
 	*pool.Pool
 	jobstore.Store
+	// OrderChanged is signalled when a change through this value has given [DB.ReleaseBlocked] work to do.
+	OrderChanged chan struct{}
 }
 
 // Open checks cfg and returns a DB, which connects when it is first used.
@@ -31,7 +33,9 @@ func Open(cfg Config) (*DB, error) {
 }
 
 // From returns the statements that the public type hides, because every exported method is promised forever.
-func From(db *public.DB) *DB { return &DB{Pool: (*pool.Pool)(db), Store: jobstore.From(db)} }
+func From(db *public.DB) *DB {
+	return &DB{Pool: (*pool.Pool)(db), Store: jobstore.From(db), OrderChanged: make(chan struct{}, 1)}
+}
 
 // Public is the reverse of [From].
 func (db *DB) Public() *public.DB { return (*public.DB)(db.Pool) }

@@ -59,8 +59,8 @@ func (g *Group) Expects(sentAt time.Time) bool {
 func (g *Group) Policy(grace, horizon time.Duration) cases.Policy {
 	t := g.Topic
 	return cases.Policy{
-		MaxResends: t.MaxResends, Backoff: t.Backoff, TTL: g.TTL, Gate: t.Gate, HasUpstream: t.Upstream != "",
-		Manual: t.Manual, NoReceipts: g.NoReceipts, Grace: grace, Horizon: horizon,
+		MaxResends: t.MaxResends, Backoff: t.Backoff, TTL: g.TTL, CheckAfter: t.CheckAfter, Gate: t.Gate,
+		HasUpstream: t.Upstream != "", Manual: t.Manual, NoReceipts: g.NoReceipts, Grace: grace, Horizon: horizon,
 	}
 }
 

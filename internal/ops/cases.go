@@ -31,11 +31,15 @@ type Case struct {
 }
 
 func newCase(g *msgdb.Group, row *msgdb.FoundCase) Case {
-	return Case{
+	c := Case{
 		ID: row.ID, Topic: g.TopicName, Key: row.Key, Group: g.Name, Generation: row.Generation,
 		State: string(row.State), Outcome: string(row.Outcome), Attempts: row.Attempts, Cause: row.Cause,
 		OpenedAt: row.OpenedAt, UpdatedAt: row.UpdatedAt, DueAt: row.DueAt,
 	}
+	if c.DueAt.Equal(cases.Never) {
+		c.DueAt = time.Time{}
+	}
+	return c
 }
 
 // CasePage is one page of cases, oldest first.
@@ -130,7 +134,8 @@ type CaseDetail struct {
 	Case
 	SentAt time.Time `json:"sent_at"`
 	// WaitsFor is as in [KeyStatus].
-	WaitsFor string            `json:"waits_for,omitempty"`
+	WaitsFor string `json:"waits_for,omitempty"`
+	Ordering
 	Timeline []CaseEvent       `json:"timeline"`
 	Headers  map[string]string `json:"headers,omitempty"`
 	// Payload is the body that failed last, or else the body that a check carried. It is empty if neither exists.
@@ -216,8 +221,11 @@ func (a *Admin) Case(ctx context.Context, id int64) (CaseDetail, error) {
 	if detail.Headers = contents[id].ShowHeaders(); row.HasCopy {
 		detail.Payload = newPayload(contents[id].ContentType, contents[id].Body)
 	}
+	if detail.Ordering, err = a.orderingOf(ctx, g, row.Case.Case); err != nil {
+		return detail, err
+	}
 	ctx, cancel := brokerContext(ctx)
 	defer cancel()
-	detail.WaitsFor = a.waitsFor(ctx, g, row.Case.Case, sel.Now)
+	detail.WaitsFor = a.waitsFor(ctx, g, row.Case.Case, detail.Ordering, sel.Now)
 	return detail, nil
 }

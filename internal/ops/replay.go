@@ -79,7 +79,7 @@ func (a *Admin) awaitAnswers(ctx context.Context, r *bulk.Report, timeoutSeconds
 	}
 	for _, row := range rows {
 		g := sel.Groups[row.GroupID]
-		why := "it waits for " + a.waitsFor(lookup, g, row.Case.Case, now)
+		why := "it waits for " + a.waitsFor(lookup, g, row.Case.Case, Ordering{OrderingKey: row.OrderingKey}, now)
 		if row.Last == cases.Down || row.Last == cases.Later {
 			why = row.Cause
 		}

@@ -37,6 +37,7 @@ type KeyStatus struct {
 	Cause    string `json:"cause,omitempty"`
 	// WaitsFor completes the sentence "it waits for ...". It is empty if nothing more will happen.
 	WaitsFor string `json:"waits_for,omitempty"`
+	Ordering
 	// CancelledAt is set for a delayed message that was cancelled. Actor and Reason are set if a person did that.
 	CancelledAt time.Time `json:"cancelled_at,omitzero"`
 	Actor       string    `json:"actor,omitempty"`
@@ -50,7 +51,7 @@ func (a *Admin) Status(ctx context.Context, topic, key string) ([]KeyStatus, err
 	if err != nil {
 		return nil, err
 	}
-	return a.statuses(ctx, known, sel.Now), nil
+	return a.statuses(ctx, known, sel.Now)
 }
 
 // lookUp returns the states that [Admin.Status] reports, or an error if there are none.
@@ -77,18 +78,28 @@ func brokerContext(ctx context.Context) (context.Context, context.CancelFunc) {
 	return context.WithTimeout(context.WithoutCancel(ctx), depthWait)
 }
 
-func (a *Admin) statuses(ctx context.Context, known []input.KeyState, now time.Time) []KeyStatus {
+func (a *Admin) statuses(ctx context.Context, known []input.KeyState, now time.Time) (_ []KeyStatus, err error) {
+	orderings := make([]Ordering, len(known))
+	for i, s := range known {
+		if s.Case != nil && !s.Handled() {
+			if orderings[i], err = a.orderingOf(ctx, s.Group, s.Case.Case.Case); err != nil {
+				return nil, err
+			}
+		}
+	}
 	ctx, cancel := brokerContext(ctx)
 	defer cancel()
 	found := make([]KeyStatus, len(known))
 	for i, s := range known {
-		found[i] = a.statusOf(ctx, s, now)
+		found[i] = a.statusOf(ctx, s, orderings[i], now)
 	}
-	return found
+	return found, nil
 }
 
-func (a *Admin) statusOf(ctx context.Context, s input.KeyState, now time.Time) KeyStatus {
-	status := KeyStatus{Topic: s.Group.TopicName, Key: s.Key, Group: s.Group.Name, Generation: s.Generation, Repeats: s.Repeats}
+func (a *Admin) statusOf(ctx context.Context, s input.KeyState, o Ordering, now time.Time) KeyStatus {
+	status := KeyStatus{
+		Topic: s.Group.TopicName, Key: s.Key, Group: s.Group.Name, Generation: s.Generation, Repeats: s.Repeats, Ordering: o,
+	}
 	if s.Case != nil {
 		status.CaseID, status.Attempts = s.Case.ID, s.Case.Attempts
 	}
@@ -99,7 +110,7 @@ func (a *Admin) statusOf(ctx context.Context, s input.KeyState, now time.Time) K
 		status.State, status.HandledAt = string(cases.Handled), s.Case.UpdatedAt
 	case s.Case != nil:
 		status.State, status.Outcome, status.Cause = string(s.Case.State), string(s.Case.Outcome), s.Case.Cause
-		status.WaitsFor = a.waitsFor(ctx, s.Group, s.Case.Case.Case, now)
+		status.WaitsFor = a.waitsFor(ctx, s.Group, s.Case.Case.Case, o, now)
 	case s.Unsent != nil && s.Unsent.State == msgdb.ScheduledCancelled:
 		status.State, status.CancelledAt = msgdb.ScheduledCancelled, s.Unsent.DueAt
 		status.Actor, status.Reason = s.Unsent.Actor, s.Unsent.Reason
@@ -118,12 +129,14 @@ func (a *Admin) statusOf(ctx context.Context, s input.KeyState, now time.Time) K
 }
 
 // waitsFor describes what must happen before a case can change.
-func (a *Admin) waitsFor(ctx context.Context, g *msgdb.Group, c cases.Case, now time.Time) string {
+func (a *Admin) waitsFor(ctx context.Context, g *msgdb.Group, c cases.Case, o Ordering, now time.Time) string {
 	switch {
 	case c.State == cases.Closed:
 		return ""
 	case c.State == cases.Dead:
 		return "a person to replay or discard it"
+	case c.Blocked():
+		return o.blockedWaitsFor()
 	case !g.PausedAt.IsZero():
 		return fmt.Sprintf("its group to be resumed; %s paused it at %s", g.PausedBy, localTime(g.PausedAt))
 	case g.Tripped() && !c.Postponed && (!c.Replayed || c.Attempts > c.Forgiven):
@@ -133,6 +146,8 @@ func (a *Admin) waitsFor(ctx context.Context, g *msgdb.Group, c cases.Case, now 
 		return "a consumer that still has the message"
 	case !c.GateAt.IsZero() && !c.GateAt.After(now):
 		return a.gateWaitsFor(ctx, g)
+	case c.Last == cases.Awaited && c.DueAt.After(now):
+		return "the message or its check, until " + localTime(c.DueAt)
 	case c.Last == cases.Resent && c.DueAt.After(now):
 		return "a success event for its last resend, until " + localTime(c.DueAt)
 	case now.Sub(c.DueAt) < overdueAfter:

@@ -38,7 +38,10 @@ func (a *Admin) Timeline(ctx context.Context, topic, key string) (Timeline, erro
 	if err != nil {
 		return Timeline{}, err
 	}
-	t := Timeline{Groups: a.statuses(ctx, known, sel.Now), Events: []KeyEvent{}}
+	t := Timeline{Events: []KeyEvent{}}
+	if t.Groups, err = a.statuses(ctx, known, sel.Now); err != nil {
+		return Timeline{}, err
+	}
 	ids := make([]msgdb.Identity, len(known))
 	for i, s := range known {
 		ids[i] = s.Identity

@@ -19,9 +19,11 @@ type Content struct {
 	// Original has the AMQP properties and the typed user headers, so that a resend looks the same to its consumers
 	// as the first delivery. It is nil if Backstop sent the message and the fields above describe all of it.
 	Original *amqp.Publishing
+	// Order is nil unless the message has an ordering key.
+	Order *Order
 }
 
-// Size returns the bytes of the body and the user headers.
+// Size returns the bytes of the body and the user headers, and about those of the order.
 func (c Content) Size() int {
 	size := len(c.Body)
 	for name, value := range c.Headers {
@@ -29,6 +31,9 @@ func (c Content) Size() int {
 	}
 	if c.Original != nil {
 		size += valueSize(c.Original.Headers)
+	}
+	if c.Order != nil {
+		size += len(c.Order.After) * (MaxName + MaxKey)
 	}
 	return size
 }

@@ -34,6 +34,8 @@ const (
 	Permanent Failure = "permanent"
 	// Postponed asks for a resend at a given time. That resend does not count as an attempt.
 	Postponed Failure = "put-off"
+	// Blocked asks for a resend when the missing predecessors are settled. That resend does not count as an attempt.
+	Blocked Failure = "blocked"
 	// Expired means that the broker dead-lettered the message because the queue's TTL ran out.
 	Expired Failure = "expired"
 )
@@ -92,7 +94,7 @@ func ReadDeadLetter(d *amqp.Delivery) (DeadLetter, bool) {
 		RetryAt: Time(h.number(headerRetryAt, MaxMillis)),
 		Partial: h.text(headerPartial) == "true",
 	}
-	if !slices.Contains([]Failure{Permanent, Postponed, Expired}, l.Failure) {
+	if !slices.Contains([]Failure{Permanent, Postponed, Blocked, Expired}, l.Failure) {
 		l.Failure = Failed
 	}
 	if d.Headers[headerGroup] != nil {
@@ -122,6 +124,9 @@ func (l *DeadLetter) Open(topic string, rule KeyRule, d *amqp.Delivery) (err err
 		if tooLarge := dropLargest(l.Headers, MaxHeaders); l.Source == FromLoader {
 			err = cmp.Or(err, tooLarge)
 		}
+	}
+	if l.Failure == Blocked && l.Order == nil {
+		l.Failure = Failed
 	}
 	if err != nil {
 		if l.Validate() != nil {

@@ -65,6 +65,7 @@ type Item struct {
 	Guard   string            `json:"guard,omitempty"`
 	Headers map[string]string `json:"headers,omitempty"`
 	Copy    *Copy             `json:"copy,omitempty"`
+	Order   *Order            `json:"order,omitempty"`
 	// DueAt is when a delayed message is to be sent.
 	DueAt int64 `json:"due_at,omitempty"`
 	// Depth is how many messages were ready in a group's queue at the time At, on the message DB's clock.
@@ -86,19 +87,19 @@ func (m Message) Event() Item {
 // Check returns the check for m. It includes the body if m is resent from a copy.
 func (m Message) Check() Item {
 	it := m.Event()
-	it.Attempt, it.Headers = m.Attempt, m.Headers
+	it.Attempt, it.Headers, it.Order = m.Attempt, m.Headers, m.Order
 	if m.Source == FromCopy {
 		it.Copy = &Copy{ContentType: m.ContentType, Body: m.Body}
 	}
 	return it
 }
 
-// Content returns the item's headers, and its copy of the body if it has one.
+// Content returns the item's headers and order, and its copy of the body if it has one.
 func (it Item) Content() Content {
 	if it.Copy == nil {
-		return Content{Headers: it.Headers}
+		return Content{Headers: it.Headers, Order: it.Order}
 	}
-	return Content{Headers: it.Headers, ContentType: it.Copy.ContentType, Body: it.Copy.Body}
+	return Content{Headers: it.Headers, ContentType: it.Copy.ContentType, Body: it.Copy.Body, Order: it.Order}
 }
 
 // Encode returns the item as JSON, for [Head.Publishing].
@@ -213,5 +214,5 @@ func (it Item) validate(kind Kind) error {
 	case kind == Gate:
 		return nil
 	}
-	return Message{Key: it.Key, Content: it.Content()}.Validate()
+	return cmp.Or(Message{Key: it.Key, Content: it.Content()}.Validate(), it.Order.validate())
 }

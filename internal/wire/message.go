@@ -99,6 +99,9 @@ func (m Message) Publishing() amqp.Publishing {
 	if m.Replayed {
 		h[headerReplayed] = true
 	}
+	if m.Order != nil {
+		h[HeaderOrder] = m.Order.Encode()
+	}
 	p.DeliveryMode, p.Headers, p.Body = amqp.Persistent, h, m.Body
 	return p
 }
@@ -125,7 +128,11 @@ func ReadMessage(topic string, rule KeyRule, d *amqp.Delivery) (Message, error) 
 	if by := h.text(headerResentBy); len(by) <= maxShortString {
 		m.ResentBy = by
 	}
-	return m, cmp.Or(keyErr, CheckKey(key), checkContent(m.ContentType, m.Body), contentErr, h.err)
+	var orderErr error
+	if d.Headers[HeaderOrder] != nil {
+		m.Order, orderErr = ReadOrder(h.text(HeaderOrder))
+	}
+	return m, cmp.Or(keyErr, CheckKey(key), checkContent(m.ContentType, m.Body), contentErr, h.err, orderErr)
 }
 
 // headers reads an AMQP table in which other clients may have used any type. It remembers the first invalid value.

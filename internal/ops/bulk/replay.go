@@ -61,6 +61,8 @@ func (req ReplayRequest) judge(s *input.KeyState) (Verdict, string) {
 			return UnderWay, ""
 		case s.Case.Outcome == cases.Superseded && !req.Force:
 			return LeftOut, "a forced replay has replaced it with a newer generation"
+		case s.Case.Ordered() && !s.Case.HasCopy:
+			return Refused, "it has an ordering key, and no copy of it has arrived; send it again with the same key, or discard it"
 		case !hasLoader && !s.Case.HasCopy:
 			return Refused, noSource
 		case !req.Force, s.Case.Open(), s.Case.Outcome == cases.Void: // a void key may still be sent for the first time
