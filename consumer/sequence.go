@@ -107,7 +107,9 @@ func (q *sequence) look(t *turn, found []bizdb.InboxRow) standing {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	for _, row := range found {
-		q.handled.put(row.MessageID, true)
+		if row.Generation >= 0 {
+			q.handled.put(row.MessageID, true)
+		}
 	}
 	if q.dropHandled(t); len(t.missing) == 0 {
 		q.wakeFirstWaiting(t.Order.Key)

@@ -229,12 +229,12 @@ func (t *transition) end() bool {
 	case t.needsNoReceipt(t.p):
 		t.Cause = "its group emits no success events"
 		return t.close(Discarded)
+	case t.lacksOrderedCopy(): // it must not expire, because nothing is known about the messages before it
+		return t.die(causeNoCopy)
 	case t.expired(t.p, t.now):
 		return t.close(Expired)
 	case t.pastHorizon(t.p, t.now):
 		return t.die(prefixHorizon + t.Cause)
-	case t.lacksOrderedCopy():
-		return t.die(causeNoCopy)
 	case t.exhausted(t.p):
 		return t.stopTrying(t.lastFailure())
 	}

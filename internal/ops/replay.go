@@ -114,6 +114,8 @@ func answerOf(row *msgdb.FoundCase) (bulk.Verdict, string) {
 		return bulk.Resent, ""
 	case row.Last == cases.NotFound, row.Outcome == cases.Void:
 		return bulk.NotFound, row.Cause
+	case row.Blocked():
+		return bulk.FailedAgain, "it is blocked, and is resent when its turn comes: " + row.Cause
 	case row.State == cases.Closed:
 		return bulk.FailedAgain, "it was closed as " + string(row.Outcome)
 	}

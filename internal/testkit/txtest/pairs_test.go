@@ -84,9 +84,10 @@ func TestEveryDatabaseAndDriver(t *testing.T) {
 		// Every lost message is resent. Each handler fails once after its write, and sends a message of its own.
 		s.lose(len(committed))
 		var tried sync.Map
-		s.consume("orders.paid", func(t tx, d consumer.Delivery[string]) error {
+		sub := consumer.Subscription[string]{Topic: "orders.paid", Ordered: true, Tries: 2}
+		s.consumeWith(consumer.Config{}, sub, func(t tx, d consumer.Delivery[string]) error {
 			err := cmp.Or(t.insert("invoices", d.Body), p.unchecked.SendTx(s.t.Context(), t.handle, message("invoice-"+d.Body)))
-			if _, again := tried.LoadOrStore(d.Key, true); !again {
+			if _, again := tried.LoadOrStore(d.Key, true); !again || d.Key == "first" && d.Attempt == 0 {
 				return cmp.Or(err, errUndo)
 			}
 			return err
@@ -108,5 +109,34 @@ func TestEveryDatabaseAndDriver(t *testing.T) {
 		s.Group("orders.unchecked", "billing").WaitForReceipt(copies...)
 		s.expectRows("invoices", invoiced...)
 		s.expectRows("copies", copies...)
+
+		s.checkOrdering(p)
 	})
+}
+
+// checkOrdering sends with one ordering key in every way. The first message fails until it is resent. The others must
+// wait for it, and must not wait for a send that was undone.
+func (s *shop) checkOrdering(p *sender) {
+	s.t.Helper()
+	var sent []string
+	send := func(t tx, key string) error {
+		msg := message(key)
+		msg.OrderingKey, sent = `订单 '\"?%`, append(sent, key)
+		return p.paid.SendTx(s.t.Context(), t.handle, msg)
+	}
+	s.exec(`DELETE FROM invoices WHERE id > 0`)
+	must(s.t, s.own(func(t tx) error { return send(t, "first") }))
+	committed := s.payEveryWay(func(t tx, key string) error { return send(t, "ordered-"+key) })
+	must(s.t, s.managed(func(t tx) error { return cmp.Or(send(t, "first"), send(t, "last")) }))
+
+	keys, want := []string{"first"}, []string{hexKey("first")}
+	for _, key := range sent {
+		if key == "last" || slices.Contains(committed, strings.TrimPrefix(key, "ordered-")) {
+			keys, want = append(keys, key), append(want, hexKey(key))
+		}
+	}
+	s.billing.WaitForReceipt(keys...)
+	if got, err := s.column(s.t.Context(), `SELECT item FROM invoices ORDER BY id`); !slices.Equal(got, want) {
+		s.t.Errorf("the invoices are %q (%v), want those of %q", got, err, keys)
+	}
 }
