@@ -31,7 +31,8 @@ RABBITMQ_4 = $(CURDIR)/.tools/rabbitmq-4
 MYSQL_8 = $(CURDIR)/.tools/mysql-8
 CHAOS_FLAGS = $(if $(DB),-db=$(DB)) $(if $(SEED),-seed=$(SEED)) $(if $(DURATION),-duration=$(DURATION)) $(if $(RATE),-rate=$(RATE)) \
 	$(if $(CLUSTER),-cluster=$(CLUSTER)) $(if $(ALONE),-alone=$(ALONE)) $(if $(SOAK),-soak=$(SOAK)) \
-	$(if $(NO_CALLBACK),-no-callback=$(NO_CALLBACK)) $(if $(NO_INBOX),-no-inbox=$(NO_INBOX))
+	$(if $(NO_CALLBACK),-no-callback=$(NO_CALLBACK)) $(if $(NO_INBOX),-no-inbox=$(NO_INBOX)) \
+	$(if $(NO_ORDERING),-no-ordering=$(NO_ORDERING))
 
 # Tests and examples use private servers, even if the shell sets these variables.
 unexport BACKSTOP_AMQP_URL BACKSTOP_DATABASE_URL BACKSTOP_DATABASE_SCHEMA BACKSTOP_MYSQL_DSN

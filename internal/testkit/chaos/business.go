@@ -30,7 +30,7 @@ func tables() []string {
 			at timestamptz NOT NULL DEFAULT clock_timestamp(), attempt integer NOT NULL, replica varchar(50) NOT NULL)`,
 			`CREATE INDEX `+group+`_order ON `+group+` (order_id)`)
 	}
-	return statements
+	return append(statements, orderingTables...)
 }
 
 // businessDB is the database of the shop and the groups.

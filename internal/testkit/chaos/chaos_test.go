@@ -55,10 +55,11 @@ func TestJudgeFindsEachViolationAndNothingElse(t *testing.T) {
 		want  violation
 	}{
 		"nothing":                {func(evidence) {}, ""},
-		"no effect in one group": {func(e evidence) { delete(e.effects, billing) }, lost},
+		"no effect in one group": {func(e evidence) { delete(e.effects, slot{"second", "billing"}) }, lost},
 		"an effect of no order":  {func(e evidence) { e.effects[stranger] = []effect{once} }, phantom},
 		"two effects":            {func(e evidence) { e.effects[billing] = []effect{once, once} }, doubled},
 		"a microsecond early":    {func(e evidence) { e.effects[billing] = []effect{{at: due.Add(-time.Microsecond)}} }, early},
+		"an overtaken event":     {func(e evidence) { e.effects[slot{"second", "billing"}][0].at = due.Add(-time.Microsecond) }, outOfOrder},
 		"a waiting case":         {func(e evidence) { e.cases[stranger] = caseRow{state: "waiting"} }, open},
 		"a stuck case":           {func(e evidence) { e.cases[billing] = caseRow{state: "stuck"} }, open},
 		"no attempt left":        {func(e evidence) { e.cases[stranger] = caseRow{state: "dead", lastEvent: "due"} }, dead},
@@ -70,6 +71,10 @@ func TestJudgeFindsEachViolationAndNothingElse(t *testing.T) {
 			orders:  map[string]committed{"order": {way: delayed, notBefore: due}},
 			effects: map[slot][]effect{billing: {once}, {"order", "shipping"}: {once}},
 			cases:   map[slot]caseRow{{"order", "shipping"}: {state: "closed", outcome: "handled", attempts: 3}},
+		}
+		e.entities, e.orders["second"] = map[string][]string{"entity": {"order", "second"}}, committed{way: ordered}
+		for _, group := range groups {
+			e.effects[slot{"second", group}] = []effect{{at: due.Add(time.Second)}}
 		}
 		tc.spoil(e)
 		v := judge(e)

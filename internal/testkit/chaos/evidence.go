@@ -17,6 +17,8 @@ type evidence struct {
 	orders  map[string]committed
 	effects map[slot][]effect
 	cases   map[slot]caseRow
+	// entities has the keys of each entity's events, in commit order.
+	entities map[string][]string
 	// rolledBack and fellBack are reported but not judged. fellBack holds guarded orders that used the outbox.
 	rolledBack int
 	fellBack   map[string]bool
@@ -79,7 +81,8 @@ func (w *watch) note(ctx context.Context) error {
 			return nil
 		}),
 		w.business.each(ctx, `
-			SELECT o.key FROM backstop_outbox o WHERE topic = ? AND not_before IS NULL`, []any{loadedTopic}, func(rows *sql.Rows) error {
+			SELECT o.key FROM backstop_outbox o WHERE topic = ? AND not_before IS NULL
+				AND NOT EXISTS (SELECT 1 FROM events e WHERE e.id = o.key)`, []any{loadedTopic}, func(rows *sql.Rows) error {
 			var key string
 			if err := rows.Scan(&key); err != nil {
 				return err
@@ -108,6 +111,9 @@ func (w *watch) evidence(ctx context.Context) (evidence, error) {
 			return err
 		}),
 	)
+	if err == nil {
+		e.entities, err = w.business.readEntities(ctx)
+	}
 	for _, r := range w.of(groups...) {
 		e.packs += int(r.links[toBroker].packs.Load())
 	}

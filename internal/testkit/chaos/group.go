@@ -18,7 +18,7 @@ const (
 
 var errTrouble = errors.New("failed on purpose")
 
-// runGroup consumes both topics, and writes one row for each order.
+// runGroup consumes every topic, and writes one row for each order.
 func runGroup(ctx context.Context, r role, db businessDB) error {
 	c, err := consumer.New(consumer.Config{BrokerURL: r.BrokerURL, DB: db.DB, InboxRetention: r.InboxRetention})
 	if err != nil {
@@ -35,6 +35,7 @@ func runGroup(ctx context.Context, r role, db businessDB) error {
 	}
 	for _, topic := range topics {
 		sub := consumer.Subscription[order]{Topic: topic, Group: r.Role, Concurrency: 8, Timeout: handlerTimeout}
+		sub.Ordered = !r.NoInbox && !r.NoOrdering
 		if r.NoInbox {
 			err = consumer.Handle(c, sub, func(ctx context.Context, d consumer.Delivery[order]) error {
 				return backstop.InTx(ctx, db.DB, func(tx *backstop.Tx) error { return handle(ctx, tx, d) })

@@ -14,15 +14,16 @@ import (
 type violation string
 
 const (
-	lost    violation = "lost"         // a committed order has no effect in a group
-	phantom violation = "phantom"      // an order that never committed has an effect
-	doubled violation = "doubled"      // an order has more than one effect in a group
-	early   violation = "early"        // a delayed order took effect before its time
-	open    violation = "left open"    // a case is waiting or stuck
-	dead    violation = "wrongly dead" // a case is dead, unless it is "not found" for an order that never committed
+	lost       violation = "lost"         // a committed order has no effect in a group
+	phantom    violation = "phantom"      // an order that never committed has an effect
+	doubled    violation = "doubled"      // an order has more than one effect in a group
+	early      violation = "early"        // a delayed order took effect before its time
+	outOfOrder violation = "out of order" // an event took effect before an earlier one of its entity
+	open       violation = "left open"    // a case is waiting or stuck
+	dead       violation = "wrongly dead" // a case is dead, unless it is "not found" for an order that never committed
 )
 
-var violations = []violation{lost, phantom, doubled, early, open, dead}
+var violations = []violation{lost, phantom, doubled, early, outOfOrder, open, dead}
 
 type finding struct {
 	slot
@@ -35,9 +36,9 @@ type verdict struct {
 	// findings are in order of time.
 	findings []finding
 	// ways counts committed orders by how they were sent.
-	ways                         map[string]int
-	orders, rolledBack, fellBack int
-	cases, void, notFound, packs int
+	ways                                   map[string]int
+	orders, entities, rolledBack, fellBack int
+	cases, void, notFound, packs           int
 	// A resend is needless if the effect came from an earlier send.
 	resends, needless int
 }
@@ -45,7 +46,7 @@ type verdict struct {
 func judge(e evidence) *verdict {
 	v := &verdict{
 		ways: map[string]int{}, orders: len(e.orders), rolledBack: e.rolledBack, fellBack: len(e.fellBack), cases: len(e.cases),
-		packs: e.packs,
+		packs: e.packs, entities: len(e.entities), findings: judgeOrder(e),
 	}
 	find := func(s slot, o violation, at time.Time) { v.findings = append(v.findings, finding{s, o, at}) }
 
@@ -146,6 +147,7 @@ func (v *verdict) print(out io.Writer, applied []outcome) {
 	}
 	row("orders", v.orders, "committed: %d guarded (%d of them through the outbox), %d stored, %d joined, %d delayed",
 		v.ways[guarded], v.fellBack, v.ways[stored], v.ways[joined], v.ways[delayed])
+	row("ordered events", v.ways[ordered], "of these orders, for %d entities", v.entities)
 	row("rolled back", v.rolledBack, "on purpose")
 	row("packs", v.packs, "delivered to the groups")
 	row("cases", v.cases, "%d void, %d dead as not found for an order that never committed", v.void, v.notFound)

@@ -40,8 +40,8 @@ type options struct {
 	alone bool
 	// soak implies alone, uses short retentions, and checks that resource usage stops growing.
 	soak bool
-	// noCallback and noInbox each disable a part of Backstop, to prove that the suite then fails.
-	noCallback, noInbox bool
+	// These each disable a part of Backstop, to prove that the suite then fails.
+	noCallback, noInbox, noOrdering bool
 	// patience is how long to wait for a recovery that makes no progress.
 	patience time.Duration
 	// backstop is the path of the backstop program.
@@ -89,6 +89,7 @@ func parse(args []string, usage io.Writer) (options, error) {
 	flags.BoolVar(&o.soak, "soak", false, "like -alone, but fail if memory, goroutines, connections or tables keep growing")
 	flags.BoolVar(&o.noCallback, "no-callback", false, "run without the callback service; the run should report lost orders")
 	flags.BoolVar(&o.noInbox, "no-inbox", false, "run the consumers without an inbox; the run should report duplicates")
+	flags.BoolVar(&o.noOrdering, "no-ordering", false, "run the consumers with Ordered off; the run should report events out of order")
 	flags.DurationVar(&o.patience, "patience", 90*time.Second, "how long to wait for a recovery that makes no progress")
 	flags.StringVar(&o.backstop, "backstop", "bin/backstop", "the backstop `program`")
 	if err := flags.Parse(args); err != nil {
@@ -133,7 +134,10 @@ func (o options) command() string {
 	for _, variable := range []struct {
 		name string
 		set  bool
-	}{{"CLUSTER", o.cluster}, {"ALONE", o.alone && !o.soak}, {"SOAK", o.soak}, {"NO_CALLBACK", o.noCallback}, {"NO_INBOX", o.noInbox}} {
+	}{
+		{"CLUSTER", o.cluster}, {"ALONE", o.alone && !o.soak}, {"SOAK", o.soak},
+		{"NO_CALLBACK", o.noCallback}, {"NO_INBOX", o.noInbox}, {"NO_ORDERING", o.noOrdering},
+	} {
 		if variable.set {
 			command += " " + variable.name + "=1"
 		}

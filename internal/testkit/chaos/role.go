@@ -18,13 +18,14 @@ const (
 	shopRole  = "shop"
 	serveRole = "serve"
 
-	// The first topic has a loader and packs, and the second has neither.
-	loadedTopic = "orders.paid"
-	storedTopic = "orders.booked"
+	// The first topic has a loader and packs, and the others have neither. The third has only ordered events.
+	loadedTopic  = "orders.paid"
+	storedTopic  = "orders.booked"
+	shippedTopic = "orders.shipped"
 )
 
 var (
-	topics = []string{loadedTopic, storedTopic}
+	topics = []string{loadedTopic, storedTopic, shippedTopic}
 	// Each group is also a role, and has a table with the same name.
 	groups = []string{"billing", "shipping"}
 )
@@ -34,7 +35,8 @@ const (
 	guarded = "guarded"
 	stored  = "stored"
 	delayed = "delayed"
-	joined  = "joined" // stored, in a transaction that the shop commits
+	joined  = "joined"  // stored, in a transaction that the shop commits
+	ordered = "ordered" // with an ordering key
 )
 
 // trouble is the way in which an order makes its handlers fail.
@@ -64,7 +66,7 @@ type role struct {
 	Token                  string
 	Seed                   uint64
 	Rate                   float64
-	NoInbox                bool
+	NoInbox, NoOrdering    bool
 	// Zero means the default retention.
 	InboxRetention, OutboxRetention time.Duration
 }

@@ -49,8 +49,8 @@ func TestRuns(t *testing.T) {
 			if v.ways[guarded] <= v.fellBack || v.ways[stored] == 0 || v.ways[joined] == 0 || v.ways[delayed] == 0 || v.resends == 0 {
 				t.Errorf("the run did not use every way to send, and a resend: %+v", v)
 			}
-			if v.packs == 0 {
-				t.Error("no pack reached a group")
+			if v.packs == 0 || v.entities == 0 {
+				t.Errorf("the groups got %d packs and %d entities, want both", v.packs, v.entities)
 			}
 		})
 	}
@@ -64,14 +64,14 @@ func TestRuns(t *testing.T) {
 		}
 	})
 
-	t.Run("doubles are found with no inbox", func(t *testing.T) {
+	t.Run("doubles and disorder are found with no inbox and Ordered off", func(t *testing.T) {
 		o := base
 		o.noInbox, o.duration, o.db = true, 5*time.Second, onMySQL
 		// The other shop sweeps the outbox rows whose messages are stalled, and then both copies arrive.
 		v := mustFail(t, o, fault{kind: stallLink, hold: 10 * time.Second, role: shopRole, replica: 1, server: toBroker},
 			fault{kind: freeze, hold: 10 * time.Second, role: "billing", replica: 1})
-		if v.count(doubled) == 0 || v.count(doubled) != len(v.findings) {
-			t.Errorf("found %d doubled among %d findings, want doubles alone", v.count(doubled), len(v.findings))
+		if twice, passed := v.count(doubled), v.count(outOfOrder); twice == 0 || passed == 0 || twice+passed != len(v.findings) {
+			t.Errorf("found %d doubled and %d out of order among %d findings, want both and no other", twice, passed, len(v.findings))
 		}
 	})
 }

@@ -33,8 +33,8 @@ var errRollBack = errors.New("rolled back on purpose")
 // shop is the upstream, and generates its own load. It does not list its keys, so reconciling cannot hide a
 // lost check.
 type shop struct {
-	db             businessDB
-	loaded, stored *upstream.Topic[order]
+	db                      businessDB
+	loaded, stored, shipped *upstream.Topic[order]
 }
 
 // sale is one transaction.
@@ -60,6 +60,9 @@ func runShop(ctx context.Context, r role, db businessDB) error {
 		return err
 	}
 	if s.stored, err = upstream.NewTopic(up, upstream.TopicConfig[order]{Name: storedTopic}); err != nil {
+		return err
+	}
+	if s.shipped, err = upstream.NewTopic(up, upstream.TopicConfig[order]{Name: shippedTopic}); err != nil {
 		return err
 	}
 
@@ -120,6 +123,8 @@ func newSale(random *rand.Rand) sale {
 		s.way = joined
 	case n < 30:
 		s.way, s.notBefore = delayed, time.Now().Add(time.Duration(random.Int64N(int64(maxDelay))))
+	case n < 50:
+		s.way = ordered
 	}
 	if random.IntN(200) == 0 { // make the case come due while the transaction is still open
 		s.holdOpen = checkAfter + grace + 2*time.Second
@@ -148,6 +153,9 @@ func newTrouble(random *rand.Rand) trouble {
 func (s *shop) runSale(ctx context.Context, sale sale) error {
 	ctx, cancel := context.WithTimeout(ctx, saleTimeout)
 	defer cancel()
+	if sale.way == ordered {
+		return s.runEvents(ctx, sale)
+	}
 	var (
 		ids, rows []any
 		msgs      []backstop.Message[order]

@@ -46,6 +46,7 @@ x-topic: &topic
 topics:
   %s: {<<: *topic, upstream: shop, pack: true}
   %s: {<<: *topic}
+  ` + shippedTopic + `: {<<: *topic}
 grace: %v
 horizon: ${HORIZON:-7d}
 scheduler: {lease: 5s}
@@ -298,7 +299,8 @@ func (s *system) environment(r *replica, index, life int) []string {
 	part := role{
 		Role: r.role, Life: fmt.Sprint(r.name, ".", life), Token: s.token,
 		BrokerURL: r.links[toBroker].url, DatabaseURL: r.links[toBusinessDB].url,
-		Seed: s.seed<<16 + uint64(life*replicas+index), Rate: float64(s.rate) / replicas, NoInbox: s.noInbox,
+		Seed: s.seed<<16 + uint64(life*replicas+index), Rate: float64(s.rate) / replicas,
+		NoInbox: s.noInbox, NoOrdering: s.noOrdering,
 	}
 	if s.soak {
 		part.InboxRetention, part.OutboxRetention = soakInboxRetention, soakOutboxRetention
