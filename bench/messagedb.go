@@ -87,13 +87,18 @@ func (b *messageDB) newService(spec topology.Spec) (*callback.Service, error) {
 	return callback.New(callback.Config{BrokerURL: b.BrokerURL, DB: b.store, Spec: spec, Log: b.log})
 }
 
-// settle waits until every check has been processed, all receipts are stored and no case is open.
-func (b *messageDB) settle(ctx context.Context, receipts int) error {
+// awaitChecks waits until every check that has been published is processed.
+func (b *messageDB) awaitChecks(ctx context.Context) error {
 	key := b.sentinel()
 	head, publisher := wire.Head{Kind: wire.Check, Topic: b.topic}, b.publishers.For(b.topic)
 	confirmed := publisher.Expect(1)
 	publisher.Frame(ctx, head, []wire.Item{{Key: key}}, confirmed.Done)
-	if err := errors.Join(confirmed.Wait(ctx)[0], b.awaitSentinel(ctx, key)); err != nil {
+	return errors.Join(confirmed.Wait(ctx)[0], b.awaitSentinel(ctx, key))
+}
+
+// settle waits until every check has been processed, all receipts are stored and no case is open.
+func (b *messageDB) settle(ctx context.Context, receipts int) error {
+	if err := b.awaitChecks(ctx); err != nil {
 		return err
 	}
 	return untilTrue(ctx, b.sql, `

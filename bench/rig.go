@@ -59,6 +59,9 @@ var contenders = []namedContender{
 	{"outbox", startOutbox},
 	{"river", startRiver},
 	{"watermill", startWatermill},
+	{unordered, startOrdering},
+	{ordered, startOrdering},
+	{orderedStuck, startOrdering},
 }
 
 func contenderNames() (names []string) {
@@ -168,6 +171,9 @@ func (r *rig) spec(upstreams ...topology.Upstream) topology.Spec {
 	t.Pack = strings.HasSuffix(r.Contender, "-packed")
 	if r.Workload.Sustained {
 		t.CheckAfter = 0 // the default
+	}
+	if slices.Contains(orderingContenders, r.Contender) {
+		t.CheckAfter = orderingCheckAfter
 	}
 	for _, u := range upstreams {
 		t.Upstream = u.Name

@@ -40,7 +40,7 @@ type workload struct {
 }
 
 func (w workload) runs(contender string) bool {
-	return len(w.Only) == 0 || slices.Contains(w.Only, contender)
+	return len(w.Only) == 0 && !slices.Contains(orderingContenders, contender) || slices.Contains(w.Only, contender)
 }
 
 // onMySQL leaves out pgx and River, which have no driver for MySQL, and Watermill, which is set up only for PostgreSQL.
@@ -55,6 +55,8 @@ var workloads = []workload{
 	{Name: "inbox", Senders: 64, BodyBytes: 256, Inbox: true, Only: []string{"limit", "guarded", "guarded-packed", "outbox"}},
 	{Name: "mysql", Senders: 64, BodyBytes: 256, MySQL: true, Only: onMySQL},
 	{Name: "mysql-paced", Senders: 64, BodyBytes: 256, Pace: 250, MySQL: true, Only: onMySQL},
+	{Name: "entities", Senders: 64, BodyBytes: 256, Only: orderingContenders},
+	{Name: "mysql-entities", Senders: 64, BodyBytes: 256, MySQL: true, Only: orderingContenders},
 }
 
 // sustained is the workload "small" as a service that has run for a long time would see it.

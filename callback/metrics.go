@@ -73,7 +73,7 @@ func (c counters) countBatch(ctx context.Context, b *batch) {
 }
 
 func (c counters) countDeadLetters(g *msgdb.Group, counts map[wire.Failure]int) {
-	for _, failure := range []wire.Failure{wire.Failed, wire.Permanent, wire.Postponed, wire.Expired} {
+	for _, failure := range []wire.Failure{wire.Failed, wire.Permanent, wire.Postponed, wire.Blocked, wire.Expired} {
 		add(c.deadLetters, counts[failure], groupLabels(g, "failure", string(failure))...)
 	}
 }

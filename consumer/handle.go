@@ -67,9 +67,9 @@ type Delivery[T any] struct {
 	Generation int
 }
 
-// Handle calls handler for each message of a group, at least once, and in any order. The handler
-// returns nil when it has handled the message. After an error or a panic it is tried again. If the last try fails,
-// the callback service opens a case to resend the message. See also [Permanent] and [RetryAt].
+// Handle calls handler for each message of a group, at least once, and in any order. The handler returns nil when it
+// has handled the message. After an error or a panic it is tried again. If the last try fails, the callback service
+// opens a case to resend the message. See also [Permanent] and [RetryAt].
 func Handle[T any](c *Consumer, sub Subscription[T], handler func(context.Context, Delivery[T]) error) error {
 	return handleOne(c, sub, false, handler)
 }

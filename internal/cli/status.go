@@ -63,7 +63,7 @@ func showStatus(ctx context.Context, c *call, a operator) error {
 func behind(o ops.Ordering) string {
 	var names []string
 	for _, c := range o.Behind {
-		names = append(names, fmt.Sprintf("%q of %s", c.Key, c.Topic))
+		names = append(names, fmt.Sprintf("key %q of %s", c.Key, c.Topic))
 	}
 	text := strings.Join(names, ", ")
 	if more := o.Blocks - len(o.Behind); more > 0 {

@@ -34,6 +34,9 @@ func newCaseEvent(row *Case, before cases.Case, e cases.Event) *CaseEvent {
 		of: row, Version: row.Version, At: row.UpdatedAt, Kind: e.Kind,
 		State: row.State, Outcome: row.Outcome, Attempts: row.Attempts, Actor: wire.CleanCause(e.Actor),
 	}
+	if e.Kind == cases.DeadLetter && row.Blocked() {
+		line.Kind = cases.Blocked
+	}
 	switch e.Kind {
 	case cases.Hold, cases.Later, cases.Down:
 		if before.Last == e.Kind {

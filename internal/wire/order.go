@@ -15,6 +15,8 @@ const (
 	MaxOrderedTopics = 32
 	// maxLatest limits the JSON of an entity's latest messages. The rest of an order then fits in [MaxHeaders].
 	maxLatest = 13 << 10
+	// An order with fewPredecessors is small enough, whatever its keys are.
+	fewPredecessors = 7
 	// maxPosition is the largest whole number that every JSON library reads exactly.
 	maxPosition = 1 << 53
 )
@@ -109,12 +111,9 @@ func (o Order) Clone() *Order {
 // ReadOrder parses and validates the value of [HeaderOrder].
 func ReadOrder(text string) (*Order, error) {
 	var o Order
-	err := errors.New("it is too long, or not UTF-8")
-	if len(text) <= MaxHeaders && isText(text) {
-		err = json.Unmarshal(replaceLoneSurrogates([]byte(text)), &o)
-	}
-	if err == nil {
-		err = o.validate()
+	err := errors.New("it is not UTF-8")
+	if isText(text) {
+		err = cmp.Or(json.Unmarshal(replaceLoneSurrogates([]byte(text)), &o), o.validate())
 	}
 	if err != nil {
 		return nil, fmt.Errorf("header %s is invalid; correct its sender: %w", HeaderOrder, err)
@@ -131,6 +130,10 @@ func (o *Order) validate() error {
 		return errors.New("the order's position or time is out of range; count from 1, and write Unix milliseconds")
 	case len(o.After) > MaxOrderedTopics:
 		return fmt.Errorf("the order has more than %d predecessors; list only the latest on each topic", MaxOrderedTopics)
+	}
+	// The limit is on this code's own spelling, because that is what a resend carries.
+	if len(o.After) > fewPredecessors && len(o.Encode()) > MaxHeaders {
+		return fmt.Errorf("the order has more than %d bytes of JSON; use shorter keys", MaxHeaders)
 	}
 	for _, p := range o.After {
 		if err := cmp.Or(CheckTopic(p.Topic), CheckKey(p.Key)); err != nil {

@@ -34,6 +34,17 @@ func resent() wire.Message {
 	})
 }
 
+func ordered(missing, waived bool) wire.Message {
+	return changed(first, func(m *wire.Message) {
+		created := wire.Predecessor{Position: 1, SentAt: sentAt.UnixMilli() - 5, Missing: missing, Waived: waived}
+		created.Topic, created.Key = "orders.created", "1042"
+		m.Source, m.Order = wire.FromCopy, &wire.Order{Key: "order-1042", Position: 2, After: []wire.Predecessor{created}}
+		if waived {
+			m.Order.ReleasedAt = sentAt.Add(time.Hour).UnixMilli()
+		}
+	})
+}
+
 // envelope writes a publishing's properties, and its headers with their types.
 func envelope(p amqp.Publishing) string {
 	var text strings.Builder
@@ -69,6 +80,7 @@ func TestFrames(t *testing.T) {
 	for name, f := range map[string]wire.Frame{
 		"check":           frame(wire.Check, "", first.Check(), guarded),
 		"check-resent":    frame(wire.Check, "billing", resent().Check()),
+		"check-ordered":   frame(wire.Check, "", ordered(false, false).Check()),
 		"success":         frame(wire.Success, "billing", first.Event(), resent().Event()),
 		"success-partial": frame(wire.Success, "billing", wire.Item{Key: first.Key, Partial: true}),
 		"hold":            frame(wire.Hold, "billing", first.Event()),
@@ -91,6 +103,7 @@ func TestMessages(t *testing.T) {
 	t.Parallel()
 	for name, m := range map[string]wire.Message{
 		"first": first, "resent": resent(), "rapid": changed(first, func(m *wire.Message) { m.Source = wire.FromNowhere }),
+		"ordered": ordered(false, false), "released": ordered(true, true),
 	} {
 		p := m.Publishing()
 		golden(t, "wire/message-"+name+".txt", envelope(p)+string(p.Body)+"\n")
@@ -126,6 +139,7 @@ func TestDeadLetters(t *testing.T) {
 		"failed":    {Message: resent(), Group: "billing", Failure: wire.Failed, Cause: cause},
 		"permanent": {Message: first, Group: "billing", Failure: wire.Permanent, Cause: cause},
 		"put-off":   {Message: first, Group: "billing", Failure: wire.Postponed, Cause: cause, RetryAt: sentAt.Add(time.Hour)},
+		"blocked":   {Message: ordered(true, false), Group: "billing", Failure: wire.Blocked, Cause: cause},
 		"partial":   {Message: first, Group: "billing", Failure: wire.Failed, Cause: cause, Partial: true},
 		"adopted":   {Message: first, Queue: "legacy.billing", Failure: wire.Failed, Cause: cause},
 		"rejected":  {Message: first, Group: "billing", Failure: wire.Failed, Cause: cause},

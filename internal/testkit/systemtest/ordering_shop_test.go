@@ -53,7 +53,7 @@ func startOrderedShop(t *testing.T, cfg setup) *orderedShop {
 	s := &orderedShop{shop: startShop(t, cfg)}
 	s.topics = map[string]*upstream.Topic[int]{paidTopic: s.paid}
 	for _, name := range []string{createdTopic, cancelledTopic} {
-		s.topics[name] = newTopic(t, s.up, upstream.TopicConfig[int]{Name: s.Topic(name)})
+		s.topics[name] = newTopic(t, s.up, upstream.TopicConfig[int]{Name: s.Topic(name), Exchange: cfg.Topic.Exchange})
 	}
 	s.admin = ops.New(ops.Config{DB: dbtest.Open(t, s.MessageDB)})
 	s.exec(`CREATE TABLE effects (id serial PRIMARY KEY, effect varchar(300) NOT NULL)`)

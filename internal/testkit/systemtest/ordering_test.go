@@ -15,6 +15,7 @@ import (
 	"github.com/backstopmq/backstop"
 	"github.com/backstopmq/backstop/backstoptest"
 	"github.com/backstopmq/backstop/consumer"
+	"github.com/backstopmq/backstop/internal/msgdb"
 	"github.com/backstopmq/backstop/internal/ops"
 	"github.com/backstopmq/backstop/topology"
 	"github.com/backstopmq/backstop/upstream"
@@ -230,6 +231,26 @@ func TestAPredecessorWhoseCheckIsLostTooGetsACaseAndIsNeverHandledLate(t *testin
 	s.wantEffects("billing", "8:cancelled")
 	s.replay("8:paid:hidden", false)
 	s.wantEffects("billing", "8:cancelled", "8:paid:hidden")
+}
+
+func TestALostPredecessorOnAnAdoptedExchangeIsResentInOrderFromItsBundle(t *testing.T) {
+	t.Parallel()
+	s := startOrderedShop(t, setup{Topic: topology.Topic{Exchange: "amq.direct"}})
+	// These checks fill the group's cases. Their success events are published by hand.
+	c, others := s.client(), numbered("other", msgdb.BundleAfter)
+	c.frame("check", others...)
+	s.waitForChecks(len(others))
+	s.send("7:created")
+	s.lose("7:paid:a", "7:paid:b")
+	s.waitForCount("bundled checks", 2, func() int {
+		return s.count(`SELECT coalesce(sum(size), 0) FROM ` + s.MessageDB.Schema + `.bundles`)
+	})
+	c.frame("success", others...)
+	s.billing.WaitForCase(others[len(others)-1], "closed")
+
+	s.send("7:cancelled")
+	s.follow(inOrder)
+	s.wantEffects("billing", "7:created", "7:paid:a", "7:paid:b", "7:cancelled")
 }
 
 func TestOrderingWorksWithManualResendsAndPausesAndNamesMissingReceipts(t *testing.T) {
