@@ -3,7 +3,6 @@
 package wire
 
 import (
-	"errors"
 	"fmt"
 	"math"
 	"strings"
@@ -49,14 +48,16 @@ const (
 
 // CheckKey validates a key. It refuses text that PostgreSQL or JSON would alter, because two different keys could
 // then become equal.
-func CheckKey(key string) error {
+func CheckKey(key string) error { return checkID("key", "event", key) }
+
+func checkID(name, of, key string) error {
 	switch {
 	case key == "":
-		return errors.New("the key is empty; use the business id of the event")
+		return fmt.Errorf("the %s is empty; use the business id of the %s", name, of)
 	case len(key) > MaxKey:
-		return fmt.Errorf("the key has %d bytes and the limit is %d; use a shorter id or a hash of it", len(key), MaxKey)
+		return fmt.Errorf("the %s has %d bytes and the limit is %d; use a shorter id or a hash of it", name, len(key), MaxKey)
 	case !isText(key):
-		return errors.New("the key contains a NUL or is not UTF-8; write a binary id in hex")
+		return fmt.Errorf("the %s contains a NUL or is not UTF-8; write a binary id in hex", name)
 	}
 	return nil
 }

@@ -53,17 +53,7 @@ type MessageID struct {
 func (m Message) ID() MessageID { return MessageID{m.Topic, m.Key} }
 
 // CheckOrderingKey validates an ordering key, which has the same limits as a key.
-func CheckOrderingKey(key string) error {
-	switch {
-	case key == "":
-		return errors.New("the ordering key is empty; use the id of the entity")
-	case len(key) > MaxKey:
-		return fmt.Errorf("the ordering key has %d bytes and the limit is %d; use a shorter id or a hash of it", len(key), MaxKey)
-	case !isText(key):
-		return errors.New("the ordering key contains a NUL or is not UTF-8; write a binary id in hex")
-	}
-	return nil
-}
+func CheckOrderingKey(key string) error { return checkID("ordering key", "entity", key) }
 
 // Latest is a sender's record of one ordering key: the latest message on each topic.
 type Latest []Predecessor

@@ -2,7 +2,11 @@ package devstack
 
 import (
 	"context"
+	"crypto/hmac"
+	"crypto/rand"
+	"crypto/sha256"
 	"database/sql"
+	"encoding/base64"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -95,8 +99,11 @@ func (d *Database) prepare(ctx context.Context) error {
 	if err := os.RemoveAll(draft); err != nil {
 		return err
 	}
+	if err := d.writeOwned("verifier", scramVerifier(d.password)); err != nil {
+		return err
+	}
 	args := []string{
-		"--pgdata", draft, "--username", account, "--pwfile", d.home.path("password"),
+		"--pgdata", draft, "--username", account, "--pwfile", d.home.path("verifier"),
 		"--auth", "password", "--encoding", "UTF8", "--locale", "C",
 	}
 	if !d.home.kept() {
@@ -124,7 +131,7 @@ func (d *Database) handOver(ctx context.Context) error {
 		return err
 	}
 	d.owner = &syscall.Credential{Uid: uint32(uid), Gid: uint32(gid)}
-	if err := errors.Join(os.Chown(d.home.dir, uid, gid), os.Chown(d.home.path("password"), uid, gid)); err != nil {
+	if err := os.Chown(d.home.dir, uid, gid); err != nil {
 		return err
 	}
 
@@ -154,11 +161,30 @@ func (d *Database) commands() ([]*exec.Cmd, error) {
 	}
 	pem := d.home.path(tlsFile)
 	cmd.Args = append(cmd.Args, "-c", "ssl=on", "-c", "ssl_cert_file="+pem, "-c", "ssl_key_file="+pem)
-	err := d.home.write(tlsFile, d.tls)
+	return []*exec.Cmd{cmd}, d.writeOwned(tlsFile, d.tls)
+}
+
+// writeOwned writes a file that the server can read.
+func (d *Database) writeOwned(name, content string) error {
+	err := d.home.write(name, content)
 	if err == nil && d.owner != nil {
-		err = os.Chown(pem, int(d.owner.Uid), int(d.owner.Gid))
+		err = os.Chown(d.home.path(name), int(d.owner.Uid), int(d.owner.Gid))
 	}
-	return []*exec.Cmd{cmd}, err
+	return err
+}
+
+// scramVerifier returns a password in the form that PostgreSQL stores, with one iteration. The server would use 4,096,
+// and repeat them for every connection. They protect a password that can be guessed, but this one is long and random.
+func scramVerifier(password string) string {
+	sign := func(key []byte, text string) []byte {
+		mac := hmac.New(sha256.New, key)
+		mac.Write([]byte(text))
+		return mac.Sum(nil)
+	}
+	salt := rand.Text()
+	salted := sign([]byte(password), salt+"\x00\x00\x00\x01")
+	stored, encode := sha256.Sum256(sign(salted, "Client Key")), base64.StdEncoding.EncodeToString
+	return "SCRAM-SHA-256$1:" + encode([]byte(salt)) + "$" + encode(stored[:]) + ":" + encode(sign(salted, "Server Key"))
 }
 
 func (d *Database) command(path string, args ...string) *exec.Cmd {
