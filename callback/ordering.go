@@ -7,14 +7,18 @@ import (
 	"github.com/backstopmq/backstop/internal/lifecycle"
 )
 
-// releaseEvery is how soon a replica notices a change that it did not store itself, such as a discard.
-const releaseEvery = time.Second
+const (
+	// releaseEvery is how soon a replica notices a change that it did not store itself, such as a discard.
+	releaseEvery = time.Second
+	// releasePause keeps a stuck entity with many messages from causing a check for each batch of them.
+	releasePause = 250 * time.Millisecond
+)
 
 // releaseBlocked releases the blocked cases of ordered groups when their turn comes, until ctx ends.
 func (s *Service) releaseBlocked(ctx context.Context) {
 	loop := lifecycle.NewLoop("release blocked cases", s.log)
 	loop.Run(ctx, func(ctx context.Context) error {
-		checked, released, err := s.db.ReleaseBlocked(ctx, s.cfg.Grace, s.cfg.Horizon)
+		released, more, err := s.db.ReleaseBlocked(ctx, s.cfg.Grace, s.cfg.Horizon)
 		if err != nil {
 			return err
 		}
@@ -22,8 +26,8 @@ func (s *Service) releaseBlocked(ctx context.Context) {
 		if released > 0 {
 			lifecycle.Wake(s.waitingDue)
 		}
-		if checked == 0 {
-			lifecycle.SleepOrWake(ctx, releaseEvery, s.db.OrderChanged)
+		if !more && lifecycle.Sleep(ctx, releasePause) {
+			lifecycle.SleepOrWake(ctx, releaseEvery-releasePause, s.db.OrderChanged)
 		}
 		return nil
 	})

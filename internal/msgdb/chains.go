@@ -24,8 +24,13 @@ type chain struct {
 	groups map[string]*Group
 	// rows has the case of each blocked message.
 	rows []blockedCase
-	// generations has the generation of each predecessor's unclosed case.
-	generations map[wire.MessageID]int
+	// unclosed describes the unclosed case of each predecessor that has one.
+	unclosed map[wire.MessageID]unclosedCase
+}
+
+type unclosedCase struct {
+	generation int
+	ordered    bool
 }
 
 type blockedCase struct {
@@ -106,7 +111,8 @@ func (db *DB) readChains(ctx context.Context, chains []*chain, limit int, oldest
 		return err
 	}
 	for _, c := range chains {
-		c.Chain, c.rows, c.generations = cases.Chain{Records: map[wire.MessageID]cases.Record{}}, nil, map[wire.MessageID]int{}
+		c.Chain = cases.Chain{Records: map[wire.MessageID]cases.Record{}}
+		c.rows, c.unclosed = nil, map[wire.MessageID]unclosedCase{}
 	}
 	for _, row := range rows {
 		c, m := chains[row.Chain], wire.Message{Topic: row.Topic, Key: row.Key}
@@ -144,19 +150,22 @@ func (db *DB) readRecords(ctx context.Context, chains []*chain, list func(*chain
 	var rows []struct {
 		cases.Record
 		Generation int
+		Ordered    bool
 	}
 	err := db.Query(ctx, "look up predecessors", &rows, `
 		SELECT c.handled IS TRUE OR `+handledKey("k.group_id", "k.key")+` AS handled,
-			c.generation IS NOT NULL AS unclosed, c.closed IS TRUE AS closed, coalesce(c.generation, 0) AS generation
+			c.generation IS NOT NULL AS unclosed, c.closed IS TRUE AS closed,
+			coalesce(c.generation, 0) AS generation, c.ordered IS TRUE AS ordered
 		FROM ?, LATERAL (
 			SELECT bool_or(outcome = 'handled') AS handled, bool_or(state = 'closed') AS closed,
-				max(generation) FILTER (WHERE state <> 'closed') AS generation
+				max(generation) FILTER (WHERE state <> 'closed') AS generation,
+				bool_and(position > 0) FILTER (WHERE state <> 'closed') AS ordered
 			FROM ?schema.cases WHERE (group_id, key) = (k.group_id, k.key)) c
 		ORDER BY k.n`, unnest(Identities(all)))
 	for i, row := range rows {
 		w := all[i]
 		row.Expected = w.SentAt >= w.of.groups[w.Topic].expectedSince(oldest)
-		w.of.Records[w.MessageID], w.of.generations[w.MessageID] = row.Record, row.Generation
+		w.of.Records[w.MessageID], w.of.unclosed[w.MessageID] = row.Record, unclosedCase{row.Generation, row.Ordered}
 	}
 	return err
 }

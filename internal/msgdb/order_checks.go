@@ -42,16 +42,16 @@ func addOrderChecks(ctx context.Context, tx bun.Tx, entities map[Entity]bool) er
 }
 
 // ReleaseBlocked checks some of the chains that have changed. It releases the blocked cases whose turn has come, and
-// ensures that what holds up the others has a case. Call it until it has checked none. Replicas may check the same
-// chain at once, because a case is released only if it has not changed since it was read.
-func (db *DB) ReleaseBlocked(ctx context.Context, grace, horizon time.Duration) (checked, released int, err error) {
+// ensures that what holds up the others has a case. It reports in more that other chains may be left. Replicas may
+// check the same chain at once, because a case is released only if it has not changed since it was read.
+func (db *DB) ReleaseBlocked(ctx context.Context, grace, horizon time.Duration) (released int, more bool, err error) {
 	var rows []struct {
 		ID int64
 		Entity
 	}
 	err = db.Query(ctx, "find changed ordering keys", &rows, `SELECT * FROM ?schema.order_checks ORDER BY id LIMIT ?`, checkBatch)
 	if err != nil || len(rows) == 0 {
-		return 0, 0, err
+		return 0, false, err
 	}
 	ids, entities := make([]int64, len(rows)), make([]Entity, len(rows))
 	for i, row := range rows {
@@ -59,43 +59,50 @@ func (db *DB) ReleaseBlocked(ctx context.Context, grace, horizon time.Duration) 
 	}
 	chains, err := db.chainsOf(ctx, entities)
 	if err != nil {
-		return 0, 0, err
+		return 0, false, err
 	}
 	now, err := db.Now(ctx)
 	if err != nil {
-		return 0, 0, err
+		return 0, false, err
 	}
 	// Most chains cannot move, and their first case shows that. Only the others are read again, with a whole window.
 	if err := db.readChains(ctx, chains, 1, now.Add(-horizon)); err != nil {
-		return 0, 0, err
+		return 0, false, err
 	}
 	moving := slices.DeleteFunc(slices.Clone(chains), func(c *chain) bool { free, _ := c.Plan(); return len(free) == 0 })
 	if err := db.readChains(ctx, moving, releaseWindow, now.Add(-horizon)); err != nil {
-		return 0, 0, err
+		return 0, false, err
 	}
 
 	var releases, awaited []Change
 	for _, c := range chains {
 		free, holders := c.Plan()
 		releases = append(releases, c.releases(free, now)...)
-		for _, p := range holders {
-			g := c.groups[p.Topic]
-			awaited = append(awaited, Change{
-				Identity: Identity{GroupID: g.ID, Key: p.Key, Generation: c.generations[p.MessageID]},
+		awaited = append(awaited, c.awaited(holders, grace, horizon)...)
+	}
+	if _, err := db.Apply(ctx, slices.Concat(awaited, releases)); err != nil {
+		return 0, false, err
+	}
+	if err := db.CloseHandled(ctx, Identities(awaited)); err != nil {
+		return 0, false, err
+	}
+	err = db.Exec(ctx, "finish checks of ordering keys", `DELETE FROM ?schema.order_checks WHERE id = ANY(ARRAY(
+		SELECT id FROM ?schema.order_checks WHERE id = ANY(?::bigint[]) FOR UPDATE SKIP LOCKED))`, pgdialect.Array(ids))
+	return len(releases), len(rows) == checkBatch, err
+}
+
+// awaited returns the changes that give an ordered case to each of the holders that has none.
+func (c *chain) awaited(holders []wire.Predecessor, grace, horizon time.Duration) (changes []Change) {
+	for _, p := range holders {
+		if g, existing := c.groups[p.Topic], c.unclosed[p.MessageID]; !existing.ordered {
+			changes = append(changes, Change{
+				Identity: Identity{GroupID: g.ID, Key: p.Key, Generation: existing.generation},
 				Policy:   g.Policy(grace, horizon),
 				Event:    cases.Event{Kind: cases.Awaited, SentAt: wire.Time(p.SentAt), OrderingKey: c.key, Position: p.Position},
 			})
 		}
 	}
-	if _, err := db.Apply(ctx, slices.Concat(awaited, releases)); err != nil {
-		return 0, 0, err
-	}
-	if err := db.CloseHandled(ctx, Identities(awaited)); err != nil {
-		return 0, 0, err
-	}
-	err = db.Exec(ctx, "finish checks of ordering keys", `DELETE FROM ?schema.order_checks WHERE id = ANY(ARRAY(
-		SELECT id FROM ?schema.order_checks WHERE id = ANY(?::bigint[]) FOR UPDATE SKIP LOCKED))`, pgdialect.Array(ids))
-	return len(rows), len(releases), err
+	return changes
 }
 
 // releases returns the changes that release the first blocked cases. Their due times differ, so that they are claimed
