@@ -58,7 +58,8 @@ func startOrdering(r *rig) (contender, error) {
 		return contender{}, err
 	}
 	_, err = r.db.ExecContext(r.ctx, `CREATE TABLE invoices (order_key text NOT NULL, cents integer NOT NULL)`)
-	if err := errors.Join(err, upstream.Migrate(r.ctx, r.db), consumer.Migrate(r.ctx, r.db), run.messages.serve(r.spec())); err != nil {
+	err = errors.Join(err, upstream.Migrate(r.ctx, r.db), consumer.Migrate(r.ctx, r.db), run.messages.serve(r.spec()))
+	if err != nil {
 		return contender{}, err
 	}
 	// The pool has room for every sender and every handler.

@@ -44,7 +44,7 @@ func (s *Service) reconcileLoss(ctx context.Context, loss msgdb.Loss) error {
 		if t.Removed() || wire.DomainOf(t.Name) != loss.Domain {
 			continue
 		}
-		// The queue may have held older messages too. Before the watermark, each of those has a receipt or a case.
+		// The queue may have held older messages too. Before the watermark, each has a receipt, a case or a bundle.
 		since := slices.MinFunc([]time.Time{t.ReconciledTo, loss.Since.Add(-t.CheckAfter - watermarkLag)}, time.Time.Compare)
 		_, err := pass.since(ctx, t, since, loss.Until, loss.Until)
 		if errors.Is(err, reconcile.ErrNotListed) {

@@ -41,7 +41,9 @@ func Migrate(ctx context.Context, db *sql.DB) error { return bizdb.Inbox.Create(
 
 // handleOnce runs handle in a transaction that records m in the inbox. It skips handle if m is already recorded,
 // and reports that in duplicate.
-func handleOnce(ctx context.Context, in *bizdb.GroupInbox, m wire.Message, handle func(*backstop.Tx) error) (duplicate bool, err error) {
+func handleOnce(ctx context.Context, in *bizdb.GroupInbox, m wire.Message,
+	handle func(*backstop.Tx) error,
+) (duplicate bool, err error) {
 	reached := false // true once a failure could be caused by the message, not only by the database
 	err = in.Begin(ctx, func(tx *bizdb.Tx) error {
 		fresh, tooOld, err := in.Record(ctx, tx, m)

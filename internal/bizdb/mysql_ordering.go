@@ -34,7 +34,8 @@ func (mysql) lockLatest(ctx context.Context, tx *Tx, domain wire.Domain, key str
 }
 
 func (mysql) advance(ctx context.Context, tx *Tx, m wire.Message, latest wire.Latest) (first string, err error) {
-	err = tx.exec(ctx, fmt.Sprintf(`INSERT INTO backstop_ordered_keys (topic, %s, sent_at, place) VALUES (%s, %s, UTC_TIMESTAMP(6), %s)`,
+	err = tx.exec(ctx, fmt.Sprintf(`INSERT INTO backstop_ordered_keys (topic, %s, sent_at, place)
+		VALUES (%s, %s, UTC_TIMESTAMP(6), %s)`,
 		keyColumn, hexText(m.Topic), hexText(m.Key), hexText(m.Order.Encode())))
 	switch {
 	case isMySQL(err, errDuplicateKey):

@@ -36,7 +36,8 @@ func addOrderChecks(ctx context.Context, tx bun.Tx, entities map[Entity]bool) er
 		return nil
 	}
 	all := slices.Collect(maps.Keys(entities))
-	_, err := tx.ExecContext(ctx, `INSERT INTO ?schema.order_checks (group_id, ordering_key) SELECT * FROM unnest(?::integer[], ?::text[])`,
+	_, err := tx.ExecContext(ctx, `INSERT INTO ?schema.order_checks (group_id, ordering_key)
+		SELECT * FROM unnest(?::integer[], ?::text[])`,
 		array(all, func(e Entity) int { return e.GroupID }), array(all, func(e Entity) string { return e.OrderingKey }))
 	return err
 }

@@ -125,7 +125,8 @@ func (l *DeadLetter) Open(topic string, rule KeyRule, d *amqp.Delivery) (err err
 			err = cmp.Or(err, tooLarge)
 		}
 	}
-	if l.Failure == Blocked && (l.Order == nil || !slices.ContainsFunc(l.Order.After, func(p Predecessor) bool { return p.Missing })) {
+	isMissing := func(p Predecessor) bool { return p.Missing }
+	if l.Failure == Blocked && (l.Order == nil || !slices.ContainsFunc(l.Order.After, isMissing)) {
 		l.Failure = Failed // it would be released at once, again and again
 	}
 	if err != nil {

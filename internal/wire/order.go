@@ -77,7 +77,8 @@ func (l Latest) Encode() string {
 // Check returns an error if l is too large to be sent with the next message.
 func (l Latest) Check() error {
 	if len(l) > MaxOrderedTopics {
-		return fmt.Errorf("an ordering key can be used on at most %d topics; put several kinds of event on one topic", MaxOrderedTopics)
+		return fmt.Errorf("an ordering key can be used on at most %d topics; put several kinds of event on one topic",
+			MaxOrderedTopics)
 	}
 	if size := len(l.Encode()); size > maxLatest {
 		return fmt.Errorf("the latest keys of this ordering key need %d bytes of JSON and the limit is %d; use shorter keys",
