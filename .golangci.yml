@@ -115,6 +115,10 @@ linters:
             - {pkg: github.com/backstopmq/backstop/internal/broker, desc: *pure}
             - {pkg: github.com/backstopmq/backstop/internal/wire/rpc, desc: *pure}
             - {pkg: github.com/backstopmq/backstop/internal/msgdb, desc: *pure}
+        outbound:
+          list-mode: strict
+          files: ["${base-path}/internal/outbound/**", "!$test"]
+          allow: [$gostd]
         service:
           list-mode: lax
           files:
@@ -135,6 +139,7 @@ linters:
             - {pkg: github.com/backstopmq/backstop/internal/ops/api, desc: *service}
             - {pkg: github.com/backstopmq/backstop/internal/ops/console, desc: *service}
             - {pkg: github.com/backstopmq/backstop/internal/ops$, desc: *service}
+            - {pkg: github.com/backstopmq/backstop/internal/relay, desc: *service}
             - {pkg: github.com/backstopmq/backstop/internal/telemetry/sdk, desc: *service}
         product:
           list-mode: lax
@@ -161,7 +166,7 @@ linters:
         tasks:
           list-mode: lax
           files: ["${base-path}/internal/apps/tasks/**", "!$test"]
-          allow: [github.com/backstopmq/backstop/internal/lifecycle$]
+          allow: [github.com/backstopmq/backstop/internal/lifecycle$, github.com/backstopmq/backstop/internal/outbound]
           deny:
             - pkg: github.com/backstopmq/backstop/internal
               desc: &tasks the task gateway sends and consumes through the public API alone

@@ -1,7 +1,6 @@
 package callback
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -14,6 +13,7 @@ import (
 	"github.com/backstopmq/backstop/internal/cases"
 	"github.com/backstopmq/backstop/internal/lifecycle"
 	"github.com/backstopmq/backstop/internal/msgdb"
+	"github.com/backstopmq/backstop/internal/outbound"
 	"github.com/backstopmq/backstop/internal/settings"
 	"github.com/backstopmq/backstop/internal/telemetry"
 )
@@ -115,6 +115,8 @@ func (s *Service) callWebhook(ctx, work context.Context) {
 	if hook.URL == "" {
 		return
 	}
+	client := outbound.NewClient()
+	defer client.CloseIdleConnections()
 	delivered := telemetry.NewSeries(s.counters.webhook, "result", "delivered")
 	failed := telemetry.NewSeries(s.counters.webhook, "result", "failed")
 	gather, receiver := min(hook.Every, webhookGather), lifecycle.NewLoop("call the webhook", s.log)
@@ -123,7 +125,7 @@ func (s *Service) callWebhook(ctx, work context.Context) {
 		if err != nil || notices.ID == 0 {
 			return err
 		}
-		if err := s.post(work, newWebhookCall(notices)); err != nil {
+		if err := hook.post(work, client, newWebhookCall(notices)); err != nil {
 			failed.Add(1)
 			receiver.Down(err)
 			return s.db.EndNotices(work, notices, false, gather)
@@ -134,34 +136,17 @@ func (s *Service) callWebhook(ctx, work context.Context) {
 	})
 }
 
-func (s *Service) post(ctx context.Context, call webhookCall) error {
-	ctx, cancel := context.WithTimeout(ctx, webhookTimeout)
-	defer cancel()
+func (w Webhook) post(ctx context.Context, client *outbound.Client, call webhookCall) error {
 	body, _ := json.Marshal(call) // cannot fail for strings, numbers and the database's times
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, s.cfg.Webhook.URL, bytes.NewReader(body))
-	if err != nil {
-		return withoutURL(err)
+	header := http.Header{"Content-Type": {"application/json"}}
+	if w.Token != "" {
+		header.Set("Authorization", "Bearer "+w.Token)
 	}
-	request.Header.Set("Content-Type", "application/json")
-	if token := s.cfg.Webhook.Token; token != "" {
-		request.Header.Set("Authorization", "Bearer "+token)
+	a := client.Post(ctx, outbound.Request{
+		URL: w.URL, Header: header, Body: body, Timeout: webhookTimeout, Secrets: []string{w.Token},
+	})
+	if a.Err != nil || a.OK() {
+		return a.Err
 	}
-	noRedirects := func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
-	client := http.Client{Transport: s.transport, CheckRedirect: noRedirects}
-	response, err := client.Do(request)
-	if err != nil {
-		return withoutURL(err)
-	}
-	defer response.Body.Close()
-	if response.StatusCode/100 != 2 {
-		return fmt.Errorf("the webhook responded with status %d; check the webhook's URL and token", response.StatusCode)
-	}
-	return nil
-}
-
-func withoutURL(err error) error {
-	if wrapped, ok := errors.AsType[*url.Error](err); ok {
-		return wrapped.Err
-	}
-	return err
+	return fmt.Errorf("the webhook responded with status %d; check the webhook's URL and token", a.Status)
 }

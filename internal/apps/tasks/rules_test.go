@@ -6,33 +6,12 @@ import (
 	"strings"
 	"testing"
 	"time"
-	"unicode/utf8"
 
 	"pgregory.net/rapid"
 
+	"github.com/backstopmq/backstop/internal/outbound"
 	"github.com/backstopmq/backstop/topology"
 )
-
-func TestRetryAfterIsSecondsOrADateByThePlatformsClock(t *testing.T) {
-	t.Parallel()
-	now := time.Date(2031, 1, 31, 9, 0, 0, 0, time.UTC)
-	for _, c := range []struct {
-		text, date string
-		want       time.Duration
-	}{
-		{text: "120", want: 2 * time.Minute},
-		{text: "1.5", want: 1500 * time.Millisecond},
-		{text: "99999999999999999999", want: maxRetryAfter},
-		{text: "Fri, 31 Jan 2031 09:00:30 GMT", want: 30 * time.Second},
-		{text: "Fri, 31 Jan 2031 08:00:30 GMT", date: "Fri, 31 Jan 2031 08:00:00 GMT", want: 30 * time.Second},
-		{text: "Fri, 31 Jan 2031 08:00:30 GMT"},
-		{text: "-1"}, {text: "NaN"}, {text: "soon"}, {},
-	} {
-		if got := retryAfter(http.Header{"Retry-After": {c.text}, "Date": {c.date}}, now); got != c.want {
-			t.Errorf("%+v gave %v", c, got)
-		}
-	}
-}
 
 func TestTheWaitGrowsToItsCapAndNeverUndercutsRetryAfter(t *testing.T) {
 	t.Parallel()
@@ -93,17 +72,6 @@ func TestAFewBadTasksAreNotAnOutageAndAnOutageOnlySlowsTheCalls(t *testing.T) {
 	}
 }
 
-func TestAnyAnswerCanBeQuotedAndHidesTheToken(t *testing.T) {
-	t.Parallel()
-	rapid.Check(t, func(t *rapid.T) {
-		pieces := rapid.SliceOf(rapid.SampledFrom([]string{"\x00", "\xff", "s3cret", " ", strings.Repeat("語", 200)})).Draw(t, "pieces")
-		got := quote([]byte(strings.Join(pieces, "")), "s3cret")
-		if !utf8.ValidString(got) || strings.Contains(got, "\x00") || strings.Contains(got, "s3cret") || len(got) > maxQuote+len("…") {
-			t.Fatalf("got %q", got)
-		}
-	})
-}
-
 func TestATokenWithAHeaderGoesAsItIsAndNoErrorShowsTheURL(t *testing.T) {
 	t.Parallel()
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -114,11 +82,11 @@ func TestATokenWithAHeaderGoesAsItIsAndNoErrorShowsTheURL(t *testing.T) {
 	defer server.Close()
 	p := Platform{URL: server.URL + "?signature=hidden", Token: "s3cret", TokenHeader: "X-Api-Key", Timeout: time.Minute}
 	c := command{id: "1", body: []byte("{}")}
-	if a := call(t.Context(), newClient(), p, c); a.outcome != succeeded {
+	if a := call(t.Context(), outbound.NewClient(), p, c); a.outcome != succeeded {
 		t.Errorf("got %+v", a)
 	}
 	p.URL = strings.Replace(p.URL, "http:", "https:", 1)
-	if a := call(t.Context(), newClient(), p, c); a.outcome != unreachable || strings.Contains(a.problem+a.cause.Error(), "hidden") {
+	if a := call(t.Context(), outbound.NewClient(), p, c); a.outcome != unreachable || strings.Contains(a.problem+a.cause.Error(), "hidden") {
 		t.Errorf("a failed handshake gave %+v", a)
 	}
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"database/sql"
 	"encoding/json"
-	"net/http"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -14,6 +13,7 @@ import (
 
 	"github.com/backstopmq/backstop/consumer"
 	"github.com/backstopmq/backstop/internal/lifecycle"
+	"github.com/backstopmq/backstop/internal/outbound"
 )
 
 const (
@@ -33,7 +33,7 @@ type workers struct {
 	db       *sql.DB
 	database *lifecycle.Loop
 	turns    *turns
-	client   *http.Client
+	client   *outbound.Client
 	callLog  rate.Sometimes
 
 	current atomic.Pointer[shift]
@@ -52,7 +52,7 @@ type shift struct {
 func newWorkers(g *Gateway) (*workers, error) {
 	w := &workers{
 		Gateway: g, db: g.cfg.WorkerDB, database: lifecycle.NewLoop("reach the task database", g.cfg.Log),
-		client: newClient(), callLog: rate.Sometimes{Interval: callLogEvery}, changed: make(chan struct{}, 1),
+		client: outbound.NewClient(), callLog: rate.Sometimes{Interval: callLogEvery}, changed: make(chan struct{}, 1),
 	}
 	w.turns = &turns{
 		db: w.db, settings: g.settings.Load, database: w.database, requests: make(chan request), wake: make(chan struct{}, 1),
