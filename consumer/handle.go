@@ -65,6 +65,8 @@ type Delivery[T any] struct {
 	// Generation is 0 until a forced replay raises it. If you keep your own inbox,
 	// treat a message as a duplicate only if both Key and Generation match.
 	Generation int
+	// ContentType is the media type that the sender gave the encoded body. It may be empty.
+	ContentType string
 }
 
 // Handle calls handler for each message of a group, at least once, and in any order. The handler returns nil when it
@@ -142,6 +144,7 @@ func (s *Subscription[T]) call(ctx context.Context, w *worker, batch []*held, ha
 			ds[i] = Delivery[T]{
 				Message: backstop.Message[T]{Key: h.Key, Body: body, Headers: maps.Clone(h.Headers)},
 				SentAt:  h.SentAt, Attempt: h.Attempt, Replayed: h.Replayed, Generation: h.Generation,
+				ContentType: h.ContentType,
 			}
 			if h.Order != nil {
 				ds[i].OrderingKey = h.Order.Key

@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"log/slog"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -57,9 +58,16 @@ func (c *OutboxConfig) setDefaults(errs *settings.Errors) {
 //
 // It also creates backstop_ordering and backstop_ordered_keys, which only ordering keys need. If the database user
 // may not create those two tables, Migrate leaves them out and succeeds.
+//
+// It also adds what other languages need to send with one SQL statement. This library works without that part, so if
+// it cannot be added, for example for lack of a privilege, Migrate only logs a warning.
 func Migrate(ctx context.Context, db *sql.DB) error {
 	if err := bizdb.Outbox.Create(ctx, db); err != nil {
 		return err
+	}
+	if err := bizdb.EnableSQLSends(ctx, db); err != nil {
+		slog.WarnContext(ctx, `the outbox does not accept SQL sends; if you need them, apply the SQL that "backstop schema" prints`,
+			"error", err)
 	}
 	return bizdb.CreateOrdering(ctx, db)
 }

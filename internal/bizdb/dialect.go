@@ -42,6 +42,7 @@ type dialect interface {
 	list(ctx context.Context, tx *Tx, f OutboxFilter, after int64) ([]OutboxRow, error)
 	requeue(ctx context.Context, tx *Tx, f OutboxFilter, after int64) (ids []int64, err error)
 
+	sqlSendDialect
 	ordering
 	inboxRows(ctx context.Context, q Querier, group string, ids []wire.MessageID) ([]InboxRow, error)
 	checkInbox(ctx context.Context, tx *Tx) error

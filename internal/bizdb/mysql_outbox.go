@@ -283,5 +283,6 @@ func (d mysql) requeue(ctx context.Context, tx *Tx, f OutboxFilter, after int64)
 	if err != nil {
 		return nil, err
 	}
-	return ids, d.update(ctx, tx, ids, `state = 'pending', refusals = 0, due_at = UTC_TIMESTAMP(6)`)
+	return ids, d.update(ctx, tx, ids,
+		`state = 'pending', refusals = 0, due_at = CASE WHEN `+isSQLSend+` THEN due_at ELSE UTC_TIMESTAMP(6) END`)
 }

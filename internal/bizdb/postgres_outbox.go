@@ -138,11 +138,11 @@ func (postgres) list(ctx context.Context, tx *Tx, f OutboxFilter, after int64) (
 		err := row.Scan(&r.ID, &r.Topic, &r.Key, &r.State, &r.Refusals, &r.SentAt, &r.DueAt, &r.Cause)
 		r.SentAt, r.DueAt = r.SentAt.UTC(), r.DueAt.UTC()
 		return err
-	}, `SELECT id, topic, key, state, refusals, sent_at, due_at, cause`+outboxPage, f.pageArgs(after)...)
+	}, `SELECT id, left(topic, 1000), left(key, 1000), state, refusals, sent_at, due_at, cause`+outboxPage, f.pageArgs(after)...)
 }
 
 func (postgres) requeue(ctx context.Context, tx *Tx, f OutboxFilter, after int64) ([]int64, error) {
 	return queryAll(ctx, tx.driver, scanID, `
-		UPDATE backstop_outbox SET state = 'pending', refusals = 0, due_at = now()
+		UPDATE backstop_outbox SET state = 'pending', refusals = 0, due_at = CASE WHEN `+isSQLSend+` THEN due_at ELSE now() END
 		WHERE id = ANY(ARRAY(SELECT id `+outboxPage+` FOR UPDATE)) RETURNING id`, f.pageArgs(after)...)
 }

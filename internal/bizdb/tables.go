@@ -58,10 +58,9 @@ func (t Table) Exists(ctx context.Context, db *sql.DB) (bool, error) {
 	})
 }
 
-// Require waits until the database is available. It fails if the database is not supported, the table is missing, or
-// a setting would break it. It returns nil if ctx ends.
-func (t Table) Require(ctx context.Context, db *sql.DB, log *slog.Logger) (refusal error) {
-	check := func(ctx context.Context, tx *Tx) error {
+// Check fails if the database is unavailable or not supported, the table is missing, or a setting would break it.
+func (t Table) Check(ctx context.Context, db *sql.DB, log *slog.Logger) error {
+	return inspect(ctx, db, func(ctx context.Context, tx *Tx) error {
 		switch exists, err := tx.dialect.tableExists(ctx, tx, t); {
 		case err != nil:
 			return err
@@ -73,10 +72,14 @@ func (t Table) Require(ctx context.Context, db *sql.DB, log *slog.Logger) (refus
 			command += " --dialect mysql"
 		}
 		return unusable("table %s is missing: call %s, or apply the SQL that %q prints", t.Name, t.migrate, command)
-	}
+	})
+}
+
+// Require is like [Table.Check], but waits until the database is available. It returns nil if ctx ends.
+func (t Table) Require(ctx context.Context, db *sql.DB, log *slog.Logger) (refusal error) {
 	loop := lifecycle.NewLoop("look for table "+t.Name, log)
 	_ = loop.Retry(ctx, func(ctx context.Context) error { // fails only when ctx ends
-		err := inspect(ctx, db, check)
+		err := t.Check(ctx, db, log)
 		if isUnusable(err) {
 			refusal, err = err, nil
 		}

@@ -41,7 +41,8 @@ func outboxCommand() command {
 			name:    "requeue",
 			summary: "make failed rows pending again, and reset their tries",
 			about: "A running service retries failed rows automatically, at least every 30 s. This command makes them\n" +
-				"due at its next sweep. Without keys, it requeues all failed rows of the topic.",
+				"due at its next sweep. Without keys, it requeues all failed rows of the topic.\n" +
+				"An invalid row that was sent with SQL is not retried until you requeue it.",
 			args:     "[KEY...]",
 			flags:    []cli.Flag{database(), &cli.StringFlag{Name: "topic", Usage: "requeue rows of `TOPIC`"}},
 			required: []string{"topic"},
@@ -76,8 +77,12 @@ func listOutbox(ctx context.Context, c *call) error {
 			break
 		}
 		for _, r := range page {
+			due := localTime(r.DueAt)
+			if r.IsSQLSend() {
+				due = "-"
+			}
 			err := t.row(r, strconv.FormatInt(r.ID, 10), r.Topic, r.Key, r.State,
-				strconv.Itoa(r.Refusals), localTime(r.SentAt), localTime(r.DueAt), r.Cause)
+				strconv.Itoa(r.Refusals), localTime(r.SentAt), due, r.Cause)
 			if err != nil || t.rows == limit {
 				return errors.Join(err, t.flush())
 			}

@@ -5,27 +5,19 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
-	"net/url"
-	"regexp"
 	"strings"
 
-	"github.com/go-sql-driver/mysql"
-
 	"github.com/backstopmq/backstop/internal/bizdb"
-	"github.com/backstopmq/backstop/internal/msgdb/pgurl"
-	"github.com/backstopmq/backstop/internal/msgdb/pool"
+	"github.com/backstopmq/backstop/internal/cli/bizurl"
 )
 
 const envBusinessDatabaseURL = "BACKSTOP_BUSINESS_DATABASE_URL"
-
-// mysqlAddress matches a URL, or a DSN of go-sql-driver/mysql.
-var mysqlAddress = regexp.MustCompile(`(?i)^(mysql|mariadb)://|(^|@)(tcp|unix)\(`)
 
 // openOutbox connects to the business database, and checks that it has the outbox table.
 func (c *call) openOutbox(ctx context.Context) (*sql.DB, error) {
 	address, source := strings.TrimSpace(c.Getenv(envBusinessDatabaseURL)), envBusinessDatabaseURL
 	if given := strings.TrimSpace(c.flags.String("database")); given != "" {
-		if hasPassword(given) {
+		if bizurl.HasPassword(given) {
 			return nil, usagef("--database contains a password, which is visible in the process list; put the URL in %s", source)
 		}
 		address, source = given, "--database"
@@ -35,11 +27,11 @@ func (c *call) openOutbox(ctx context.Context) (*sql.DB, error) {
 			"such as postgres://USER:PASSWORD@127.0.0.1:5432/DATABASE?sslmode=disable "+
 			"or mysql://USER:PASSWORD@127.0.0.1:3306/DATABASE", source)
 	}
-	open, find := pool.OpenSQL, c.findOutbox
-	if mysqlAddress.MatchString(address) {
-		open, find = openMySQL, findMySQLOutbox
+	find := c.findOutbox
+	if bizurl.IsMySQL(address) {
+		find = findMySQLOutbox
 	}
-	db, err := open(address)
+	db, err := bizurl.Open(address)
 	if err != nil {
 		return nil, fmt.Errorf("check %s: %w", source, err)
 	}
@@ -47,49 +39,6 @@ func (c *call) openOutbox(ctx context.Context) (*sql.DB, error) {
 		return nil, errors.Join(fmt.Errorf("check %s: %w", source, err), db.Close())
 	}
 	return db, nil
-}
-
-func hasPassword(address string) bool {
-	if !mysqlAddress.MatchString(address) {
-		return pgurl.HasPassword(address)
-	}
-	cfg, err := parseMySQL(address)
-	return err == nil && cfg.Passwd != ""
-}
-
-// parseMySQL's errors do not quote the address, which may have a password.
-func parseMySQL(address string) (*mysql.Config, error) {
-	invalid := errors.New("the MySQL address is not valid; write mysql://USER:PASSWORD@HOST:3306/DATABASE, with special " +
-		"characters percent-encoded, or USER:PASSWORD@tcp(HOST:3306)/DATABASE")
-	var user *url.Userinfo
-	if scheme, _, _ := strings.Cut(strings.ToLower(address), "://"); scheme == "mysql" || scheme == "mariadb" {
-		u, err := url.Parse(address)
-		if err != nil {
-			return nil, invalid
-		}
-		address, user = "tcp("+u.Host+")"+u.EscapedPath()+"?"+u.RawQuery, u.User
-	}
-	cfg, err := mysql.ParseDSN(address)
-	if err != nil {
-		return nil, invalid
-	}
-	if user != nil {
-		cfg.User = user.Username()
-		cfg.Passwd, _ = user.Password()
-	}
-	return cfg, nil
-}
-
-func openMySQL(address string) (*sql.DB, error) {
-	cfg, err := parseMySQL(address)
-	if err != nil {
-		return nil, err
-	}
-	connector, err := mysql.NewConnector(cfg)
-	if err != nil {
-		return nil, err
-	}
-	return sql.OpenDB(connector), nil
 }
 
 func findMySQLOutbox(ctx context.Context, db *sql.DB) error {

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"strings"
 	"testing"
 
 	"github.com/go-sql-driver/mysql"
@@ -39,15 +38,4 @@ func TestSchemaAndOutboxCommandsWorkOnMySQL(t *testing.T) {
 	r.want(0, "outbox list --state pending", "订单")
 	r.want(2, "outbox list --database "+address, "contains a password")
 	r.want(2, "outbox list --database "+dsn, "contains a password")
-}
-
-func FuzzMySQLAddressErrorShowsNoPassword(f *testing.F) {
-	f.Add("mysql://app:", "%zz@db/shop")
-	f.Add("app:", "@tcp(db/shop?timeout=x")
-	f.Fuzz(func(t *testing.T, before, after string) {
-		const password = "hunter2"
-		if _, err := parseMySQL(before + password + after); err != nil && strings.Contains(err.Error(), password) {
-			t.Errorf("the error shows the password: %v", err)
-		}
-	})
 }

@@ -11,10 +11,13 @@ import (
 	"go.opentelemetry.io/otel/metric"
 
 	"github.com/backstopmq/backstop/callback"
+	"github.com/backstopmq/backstop/internal/cli/bizurl"
 	"github.com/backstopmq/backstop/internal/cli/config"
 	"github.com/backstopmq/backstop/internal/cli/health"
+	"github.com/backstopmq/backstop/internal/lifecycle"
 	"github.com/backstopmq/backstop/internal/msgdb"
 	"github.com/backstopmq/backstop/internal/ops"
+	"github.com/backstopmq/backstop/internal/relay"
 	"github.com/backstopmq/backstop/internal/telemetry/sdk"
 	"github.com/backstopmq/backstop/scheduler"
 	"github.com/backstopmq/backstop/scheduler/xxljob"
@@ -23,6 +26,9 @@ import (
 const (
 	defaultListen = "127.0.0.1:8080"
 	readyPoll     = 100 * time.Millisecond
+	// relayPatience is how long outboxes and HTTP groups wait at start-up for the file's topics to be stored and
+	// declared. They then start anyway, so that one domain that cannot be declared does not stop them.
+	relayPatience = 10 * time.Second
 )
 
 func serveCommand() command {
@@ -31,7 +37,9 @@ func serveCommand() command {
 		summary: "run the callback service, the scheduler and the console",
 		about: "It waits for the servers in " + envBrokerURL + " and " + envDatabaseURL + ", migrates the message DB\n" +
 			"and declares the topology. You can run any number of replicas.\n" +
-			"When the configuration changes, it picks up changed upstreams and new topics and groups.\n" +
+			"It also publishes the file's outboxes, and delivers the messages of its HTTP groups.\n" +
+			"When the configuration changes, it picks up new topics and groups, and changed upstreams, outboxes\n" +
+			"and http blocks.\n" +
 			"SIGTERM or Ctrl-C lets running work finish; a second signal stops the process immediately.",
 		example: "backstop serve\nbackstop serve --config /etc/backstop/backstop.yaml --listen :8080 --json",
 		flags: []cli.Flag{
@@ -96,7 +104,17 @@ func serve(ctx context.Context, c *call, opts serveOptions) error {
 	if err != nil {
 		return err
 	}
-	follow, err := c.followConfig(file, cfg, service, metrics)
+	relays := relay.New(relay.Config{
+		BrokerURL: opts.brokerURL, DB: db, Open: bizurl.Open, Log: c.log, MeterProvider: metrics, TracerProvider: traces,
+	}, cfg.Relay)
+	runRelays := func(ctx context.Context) error {
+		for end := time.Now().Add(relayPatience); service.Ready() != nil && time.Now().Before(end) && ctx.Err() == nil; {
+			lifecycle.Sleep(ctx, readyPoll)
+		}
+		relays.Run(ctx)
+		return nil
+	}
+	follow, err := c.followConfig(file, cfg, service, relays, metrics)
 	if err != nil {
 		return err
 	}
@@ -104,7 +122,7 @@ func serve(ctx context.Context, c *call, opts serveOptions) error {
 	if err != nil {
 		return err
 	}
-	admin := ops.New(ops.Config{DB: db, Broker: dialer, Log: c.log})
+	admin := ops.New(ops.Config{DB: db, Broker: dialer, Outboxes: relays.Outboxes, Log: c.log})
 	defer admin.Close()
 	launcher := admin.Launcher(jobs)
 	defer launcher.Close()
@@ -126,7 +144,7 @@ func serve(ctx context.Context, c *call, opts serveOptions) error {
 			return unlessEnded(ctx, err)
 		}
 		server.ReadyWhen(func(ctx context.Context) error { return errors.Join(service.Ready(), db.Ping(ctx)) })
-		return c.runParts(ctx, server, append(triggers, service.Run, runAdmin, follow, c.untilReady(service, opts.ready)))
+		return c.runParts(ctx, server, append(triggers, service.Run, runRelays, runAdmin, follow, c.untilReady(service, opts.ready)))
 	})
 }
 

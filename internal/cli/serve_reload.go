@@ -10,11 +10,12 @@ import (
 	"github.com/backstopmq/backstop/callback"
 	"github.com/backstopmq/backstop/internal/cli/config"
 	"github.com/backstopmq/backstop/internal/lifecycle"
+	"github.com/backstopmq/backstop/internal/relay"
 )
 
 // followConfig passes each valid change of the configuration to the service. The argument first is the
 // configuration that the service was started with.
-func (c *call) followConfig(file *config.File, first *config.Config, service *callback.Service,
+func (c *call) followConfig(file *config.File, first *config.Config, service *callback.Service, relays *relay.Service,
 	meters metric.MeterProvider) (runner, error) {
 	var refused atomic.Int64
 	_, err := meters.Meter("github.com/backstopmq/backstop/internal/cli").Int64ObservableGauge("backstop.config.refused",
@@ -42,6 +43,7 @@ func (c *call) followConfig(file *config.File, first *config.Config, service *ca
 				}
 				return false
 			}
+			relays.Reload(next.Relay)
 			refused.Store(0)
 			applying.Up()
 			c.warnOfConflicts(ctx, next)

@@ -29,6 +29,8 @@ type Config struct {
 	DB *msgdb.DB
 	// Broker may be nil. Operations that need the broker then fail.
 	Broker *broker.Dialer
+	// Outboxes returns the state of the outboxes that this process publishes. It may be nil.
+	Outboxes func() []OutboxState
 	// Log defaults to [slog.Default].
 	Log *slog.Logger
 }
@@ -38,13 +40,14 @@ type Admin struct {
 	db  *msgdb.DB
 	log *slog.Logger
 	// dialer and link are nil without a broker. The link never publishes.
-	dialer *broker.Dialer
-	link   *broker.Link
+	dialer   *broker.Dialer
+	link     *broker.Link
+	outboxes func() []OutboxState
 }
 
 // New returns an Admin. It does not connect to the broker until an operation needs it.
 func New(cfg Config) *Admin {
-	a := &Admin{db: cfg.DB, dialer: cfg.Broker, log: cmp.Or(cfg.Log, slog.Default())}
+	a := &Admin{db: cfg.DB, dialer: cfg.Broker, outboxes: cfg.Outboxes, log: cmp.Or(cfg.Log, slog.Default())}
 	if a.dialer != nil {
 		a.link = a.dialer.Link("admin")
 	}

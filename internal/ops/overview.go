@@ -46,6 +46,8 @@ type Overview struct {
 	// Steps are oldest first. The last step is not complete yet.
 	Steps  []Activity   `json:"steps"`
 	Groups []GroupState `json:"groups"`
+	// Outboxes are those of the replica that answers, as it last saw them.
+	Outboxes []OutboxState `json:"outboxes,omitempty"`
 	// BrokerError explains why Queue is missing for some groups.
 	BrokerError string `json:"broker_error,omitempty"`
 }
@@ -107,6 +109,9 @@ func (a *Admin) Overview(ctx context.Context, req OverviewRequest) (Overview, er
 		return Overview{}, err
 	}
 	o := Overview{Span: span.Name, StepSeconds: int(span.step.Seconds()), Groups: []GroupState{}}
+	if a.outboxes != nil {
+		o.Outboxes = a.outboxes()
+	}
 	live := slices.DeleteFunc(slices.Clone(sel.Where.GroupIDs), func(id int) bool { return sel.Groups[id].Removed() })
 	var (
 		reads  errgroup.Group

@@ -14,6 +14,7 @@ import (
 	"go.yaml.in/yaml/v4"
 
 	"github.com/backstopmq/backstop/internal/ops/access"
+	"github.com/backstopmq/backstop/internal/relay"
 	"github.com/backstopmq/backstop/topology"
 )
 
@@ -41,6 +42,8 @@ type Config struct {
 	XXLJob *XXLJob
 	// Tasks is nil unless the file has that block. Its topic and upstream are added to Spec.
 	Tasks *Tasks
+	// Relay has the outboxes and the HTTP groups.
+	Relay relay.Settings
 	// AdminTokens give access to the console, the admin API and /metrics.
 	AdminTokens []access.Token
 	// Conflicts are the settings that do not work together. Commands show them as warnings.
@@ -119,6 +122,7 @@ func readConfig(root value) *Config {
 		"admin":     func(v value) { cfg.AdminTokens = readAdmin(v) },
 		"xxl_job":   func(v value) { cfg.XXLJob = readXXLJob(v) },
 		"tasks":     func(v value) { cfg.Tasks = readTasks(v) },
+		"outboxes":  func(v value) { cfg.Relay.Outboxes = readOutboxes(v) },
 	}
 	maps.Copy(known, specKeys(&cfg.Spec))
 	root.fields(known, requiredAtTop(root)...)
@@ -128,6 +132,8 @@ func readConfig(root value) *Config {
 	if !root.incomplete { // otherwise the upstreams of an unread file would be reported as missing
 		root.validate(cfg.Spec)
 	}
+	cfg.Relay.Endpoints = root.endpoints
+	cfg.checkEndpoints(root)
 	cfg.Tasks.addTo(&cfg.Spec, root)
 	return cfg
 }

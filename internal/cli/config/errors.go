@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/backstopmq/backstop/internal/relay"
 	"github.com/backstopmq/backstop/topology"
 )
 
@@ -22,6 +23,8 @@ type fileSet struct {
 	incomplete bool
 	// masks maps a value that came from a variable to its text in the file, such as ${NAME}.
 	masks map[string]string
+	// endpoints collects the http blocks of the groups in all files.
+	endpoints []relay.Endpoint
 }
 
 func (s *fileSet) newReader(path string) *reader {

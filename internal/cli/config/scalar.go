@@ -142,10 +142,15 @@ const unreadToken = "unread"
 func (v value) token() string { return v.tokenFromEnv(!v.opts.SkipTokens) }
 
 func (v value) tokenFromEnv(needed bool) string {
+	return v.fromEnv(needed, "token", "SHOP_RESEND_TOKEN")
+}
+
+// fromEnv returns the secret in the variable that v names. Errors call the secret what, and suggest the name example.
+func (v value) fromEnv(needed bool, what, example string) string {
 	// Both ${TOKEN} and a pasted token would put the secret where the name belongs.
 	name := v.node.Value
 	if v.node.Kind != yaml.ScalarNode || !variableName.MatchString(name) {
-		v.errorf("must be the name of a variable, without $, and not the token itself; write a name such as SHOP_RESEND_TOKEN")
+		v.errorf("must be the name of a variable, without $, and not the %s itself; write a name such as %s", what, example)
 		return ""
 	}
 	if !needed {
@@ -156,7 +161,7 @@ func (v value) tokenFromEnv(needed bool) string {
 		if !usualName.MatchString(name) {
 			name = "named here"
 		}
-		v.errorf("the variable %s is unset or empty; set it to the token", name)
+		v.errorf("the variable %s is unset or empty; set it to the %s", name, what)
 	}
 	return token
 }

@@ -67,6 +67,7 @@ func readGroups(list value) []topology.Group {
 	for _, item := range list.items("[billing, shipping]") {
 		var g topology.Group
 		var settings []func()
+		var endpoint *value
 		// A setting's path includes the group's name, which may come later in the block, so read the settings last.
 		later := func(read func(value)) func(value) {
 			return func(v value) {
@@ -80,6 +81,7 @@ func readGroups(list value) []topology.Group {
 				"receipts":     later(func(v value) { g.NoReceipts = !v.bool() }),
 				"queue":        later(func(v value) { g.Queue = v.string() }),
 				"dead_letters": later(func(v value) { g.DeadLetters = readDeadLetters(v) }),
+				"http":         later(func(v value) { endpoint = &v }),
 			}, "name")
 		} else {
 			g.Name = item.string()
@@ -89,6 +91,9 @@ func readGroups(list value) []topology.Group {
 		}
 		for _, read := range settings {
 			read()
+		}
+		if endpoint != nil {
+			readEndpoint(*endpoint, g)
 		}
 		if g.Name != "" {
 			groups = append(groups, g)

@@ -101,7 +101,9 @@ func (t *Tasks) findLoader(block value) {
 
 func readPlatform(block value, p *tasks.Platform) {
 	block.fields(keys{
-		"url":          func(v value) { p.URL = v.platformURL() },
+		"url": func(v value) {
+			p.URL = v.outboundURL("https://platform.example/commands", "give the secret through token_env")
+		},
 		"token_env":    func(v value) { p.Token = v.secret(v.opts.TaskWorkers, true) },
 		"token_header": func(v value) { p.TokenHeader = v.tokenHeader() },
 		"rate":         func(v value) { p.Rate = v.numberWithin(0.01, 10_000) },
@@ -192,15 +194,15 @@ func (v value) secret(needed, mayHoldSpaces bool) string {
 	return secret
 }
 
-// platformURL allows a query string, which third-party URLs often have. Its errors never quote the value.
-func (v value) platformURL() string {
+// outboundURL allows a query string, which third-party URLs often have. Its errors never quote the value.
+func (v value) outboundURL(example, insteadOfUser string) string {
 	text, ok := v.text()
 	switch u := parseHTTPURL(text); {
 	case !ok:
 	case u == nil || strings.Contains(text, " "):
-		v.errorf("not an HTTP URL; write one such as https://platform.example/commands")
+		v.errorf("not an HTTP URL; write one such as %s", example)
 	case u.User != nil || u.Fragment != "":
-		v.errorf("a user or fragment is not allowed here; give the secret through token_env")
+		v.errorf("a user or fragment is not allowed here; %s", insteadOfUser)
 	}
 	return text
 }

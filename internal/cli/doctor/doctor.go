@@ -83,13 +83,13 @@ func Run(ctx context.Context, cfg Config, report func(Finding) error) error {
 	problems := 0
 	for _, check := range []struct {
 		name string
-		// run returns the text to report if it adds no finding.
+		// run returns the text to report if it adds no finding, or "" if the check does not apply.
 		run func(context.Context, *findings) (string, error)
 	}{
 		{"file", d.checkFile}, {"database", d.checkDatabase}, {"migrations", d.checkMigrations}, {"broker", d.checkBroker},
 		{"topology", d.checkTopology}, {"service", d.checkService}, {"consumers", d.checkConsumers},
 		{"parked", d.checkParked}, {"cases", d.checkCases}, {"senders", d.checkSenders}, {"upstreams", d.checkUpstreams},
-		{"reconcile", d.checkReconcile}, {"incidents", d.checkIncidents},
+		{"reconcile", d.checkReconcile}, {"incidents", d.checkIncidents}, {"outboxes", d.checkOutboxes},
 	} {
 		var e findings
 		okText, err := check.run(ctx, &e)
@@ -101,7 +101,7 @@ func Run(ctx context.Context, cfg Config, report func(Finding) error) error {
 			e.add(skipped, "", "%v", need)
 		case err != nil:
 			e.add(problem, "run the command again; if the error remains, check the server's log", "%v", err)
-		case len(e) == 0:
+		case len(e) == 0 && okText != "":
 			e.add(healthy, "", "%s", okText)
 		}
 		for _, f := range e {

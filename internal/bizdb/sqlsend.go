@@ -1,0 +1,198 @@
+package bizdb
+
+import (
+	"cmp"
+	"context"
+	"database/sql"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"time"
+	"unicode/utf8"
+
+	"github.com/backstopmq/backstop/internal/wire"
+)
+
+// A SQL send is an outbox row that a program wrote with backstop_send or with a plain INSERT. Nothing has validated
+// it, and it lacks its topic's adopted exchange. So its due_at is in sqlSendYear or later, where no sweep of any
+// release looks. [OutboxTable.Admit] turns it into an ordinary row. If it is invalid, it fails and keeps its due_at.
+const sqlSendYear = 9000
+
+// maxSQLSend is the size above which a row is certainly invalid, and is not read.
+const maxSQLSend = wire.MaxBody + 1<<20
+
+// isSQLSend is the condition for a row that has not been admitted, in both dialects.
+var isSQLSend = fmt.Sprintf(`due_at >= '%d-01-01 00:00:00'`, sqlSendYear)
+
+// errNoTopic is stored as a cause, and later compared, so its text must not change.
+var errNoTopic = errors.New("unknown topic: add it to backstop.yaml, and the row is then published")
+
+// sqlSendDialect is the part of a [dialect] for SQL sends.
+type sqlSendDialect interface {
+	acceptsSQLSends(ctx context.Context, tx *Tx) (bool, error)
+	enableSQLSends(ctx context.Context, db *sql.DB) error
+	// lockSQLSends locks up to batchRows pending SQL sends, oldest first.
+	lockSQLSends(ctx context.Context, tx *Tx) ([]sqlSend, error)
+	admit(ctx context.Context, tx *Tx, ids []int64, via wire.Via, lease time.Duration) error
+	reject(ctx context.Context, tx *Tx, ids []int64, cause string) error
+	// topicsFailedWith returns the topics of the SQL sends that failed with this cause.
+	topicsFailedWith(ctx context.Context, tx *Tx, cause string) ([]string, error)
+}
+
+// sqlSend has the values of a row that are checked before the whole row is read.
+type sqlSend struct {
+	id, size int64
+	// headers is nil if there are none, or if they are far too large.
+	headers     []byte
+	headerBytes int64
+	badDelay    bool
+}
+
+// maxHeadersText is more than valid headers need as JSON, even if every character is escaped.
+const maxHeadersText = 8 * wire.MaxHeaders
+
+func scanSQLSend(row Row, s *sqlSend) error {
+	var headers sql.NullString
+	err := row.Scan(&s.id, &s.size, &s.headerBytes, &headers, &s.badDelay)
+	if headers.Valid {
+		s.headers = []byte(headers.String)
+	}
+	return err
+}
+
+// check is stricter than a sweep, which also accepts what only the library may write.
+func (s sqlSend) check() error {
+	switch {
+	case s.headerBytes > maxHeadersText:
+		return fmt.Errorf("the headers have %d bytes and the limit is %d; move data into the body", s.headerBytes, wire.MaxHeaders)
+	case s.size > maxSQLSend:
+		return fmt.Errorf("the row has %d bytes and the limit of a body is %d; store it elsewhere and send a reference",
+			s.size, wire.MaxBody)
+	case s.badDelay:
+		return errors.New("not_before is more than a year after the send, or before the year 2000; correct the delay")
+	case s.headers == nil:
+		return nil
+	}
+	var headers map[string]string
+	if !utf8.Valid(s.headers) || json.Unmarshal(s.headers, &headers) != nil {
+		return errors.New(`the headers are not a JSON object of strings in UTF-8; write them like {"tenant": "7"}, or pass NULL`)
+	}
+	return wire.CheckHeaders(headers)
+}
+
+// Routes maps each known topic to its adopted exchange, or to the zero Via.
+type Routes map[string]wire.Via
+
+// Admission is the result of [OutboxTable.Admit].
+type Admission struct {
+	// Admitted rows are leased to the caller. Rejected rows have only RowID and Err.
+	Admitted, Rejected []Outgoing
+	// More is set if the batch was full.
+	More bool
+}
+
+// Admit takes a batch of SQL sends. It fills in the exchange of each valid row and leases it, and marks the others as
+// failed. If the lease expires, any sweep publishes the row.
+func (t OutboxTable) Admit(ctx context.Context, routes Routes, lease time.Duration) (Admission, error) {
+	return result(ctx, t.DB, Housekeep, func(ctx context.Context, tx *Tx) (Admission, error) {
+		a, err := readSQLSends(ctx, tx, routes)
+		if err != nil {
+			return a, err
+		}
+		byVia, byCause := map[wire.Via][]int64{}, map[string][]int64{}
+		for _, o := range a.Admitted {
+			byVia[o.Via] = append(byVia[o.Via], o.RowID)
+		}
+		for _, o := range a.Rejected {
+			cause := wire.CleanCause(o.Err.Error())
+			byCause[cause] = append(byCause[cause], o.RowID)
+		}
+		for via, ids := range byVia {
+			if err := tx.dialect.admit(ctx, tx, ids, via, lease); err != nil {
+				return a, err
+			}
+		}
+		for cause, ids := range byCause {
+			if err := tx.dialect.reject(ctx, tx, ids, cause); err != nil {
+				return a, err
+			}
+		}
+		return a, nil
+	})
+}
+
+func readSQLSends(ctx context.Context, tx *Tx, routes Routes) (a Admission, err error) {
+	locked, err := tx.dialect.lockSQLSends(ctx, tx)
+	if err != nil {
+		return a, err
+	}
+	var (
+		ids   []int64
+		bytes int64
+	)
+	for _, s := range locked {
+		if err := s.check(); err != nil {
+			a.Rejected = append(a.Rejected, Outgoing{RowID: s.id, Err: err})
+		} else if bytes < batchBytes {
+			ids, bytes = append(ids, s.id), bytes+s.size
+		}
+	}
+	a.More = len(locked) == batchRows || bytes >= batchBytes
+	if len(ids) == 0 {
+		return a, nil
+	}
+	rows, err := tx.dialect.readPending(ctx, tx, ids)
+	for _, o := range rows {
+		via, known := routes[o.Topic]
+		if !known {
+			o.Err = cmp.Or(o.Err, errNoTopic)
+		}
+		if o.Err != nil {
+			a.Rejected = append(a.Rejected, Outgoing{RowID: o.RowID, Err: o.Err})
+			continue
+		}
+		o.Via = via
+		a.Admitted = append(a.Admitted, o)
+	}
+	return a, err
+}
+
+// RequeueKnown requeues the SQL sends that failed because their topic was unknown, if routes has it now.
+func (t OutboxTable) RequeueKnown(ctx context.Context, routes Routes) error {
+	topics, err := result(ctx, t.DB, inspect, func(ctx context.Context, tx *Tx) ([]string, error) {
+		return tx.dialect.topicsFailedWith(ctx, tx, errNoTopic.Error())
+	})
+	for _, topic := range topics {
+		if _, known := routes[topic]; known && err == nil {
+			_, err = RequeueOutbox(ctx, t.DB, topic, nil)
+		}
+	}
+	return err
+}
+
+func scanText(row Row, text *string) error { return row.Scan(text) }
+
+// WithSQLSends returns the outbox with the SQL of [EnableSQLSends] added, for printing.
+func WithSQLSends(outbox Table) Table {
+	outbox.PostgreSQL += postgresSendSQL
+	outbox.MySQL += mysqlSendSQL
+	return outbox
+}
+
+// AcceptsSQLSends reports whether db has what a SQL send needs. An outbox of the first release does not.
+func AcceptsSQLSends(ctx context.Context, db *sql.DB) (bool, error) {
+	return result(ctx, db, inspect, func(ctx context.Context, tx *Tx) (bool, error) {
+		return tx.dialect.acceptsSQLSends(ctx, tx)
+	})
+}
+
+// EnableSQLSends adds what a SQL send needs to an existing outbox. Many processes may call it at the same time.
+func EnableSQLSends(ctx context.Context, db *sql.DB) error {
+	if accepts, err := AcceptsSQLSends(ctx, db); err != nil || accepts {
+		return err
+	}
+	return knownDialect(db).enableSQLSends(ctx, db)
+}
+
+// IsSQLSend reports whether the row is a SQL send that has not been admitted. Its DueAt then has no meaning.
+func (r OutboxRow) IsSQLSend() bool { return r.DueAt.Year() >= sqlSendYear }
