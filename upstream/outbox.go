@@ -201,14 +201,29 @@ func (o *outbox) sweep(ctx context.Context) (published int, err error) {
 // republish publishes claimed rows of one state and records each result. If the broker does not answer for a row,
 // the row is due again when its lease expires.
 func (o *outbox) republish(ctx context.Context, state string, rows []outgoing) (int, error) {
-	var broken, refused []outgoing
-	byTopic := map[string][]outgoing{}
+	var valid, broken []outgoing
 	for _, row := range rows {
 		if row.Err != nil {
 			broken = append(broken, row)
 		} else {
-			byTopic[row.Topic] = append(byTopic[row.Topic], row)
+			valid = append(valid, row)
 		}
+	}
+	confirmed, refused, unsettled := o.publishRows(ctx, valid)
+	brokenRefusals := 1
+	if state == bizdb.Pending {
+		brokenRefusals = o.Tries // an invalid row fails immediately
+	}
+	return len(confirmed), errors.Join(unsettled, o.MarkPublished(ctx, confirmed),
+		o.refuse(ctx, state, refused, 1), o.refuse(ctx, state, broken, brokenRefusals))
+}
+
+// publishRows publishes valid rows, and waits up to confirmWait for the broker. The error is that of a row for which
+// the broker has not answered.
+func (o *outbox) publishRows(ctx context.Context, rows []outgoing) (confirmed []int64, refused []outgoing, unsettled error) {
+	byTopic := map[string][]outgoing{}
+	for _, row := range rows {
+		byTopic[row.Topic] = append(byTopic[row.Topic], row)
 	}
 
 	wait, cancel := context.WithTimeout(ctx, confirmWait)
@@ -220,10 +235,6 @@ func (o *outbox) republish(ctx context.Context, state string, rows []outgoing) (
 		publish(wait, p, rows, true, results[topic].Done)
 	}
 
-	var (
-		confirmed []int64
-		unsettled error
-	)
 	for topic, rows := range byTopic {
 		for i, err := range results[topic].Wait(wait) {
 			switch row := rows[i]; {
@@ -237,12 +248,7 @@ func (o *outbox) republish(ctx context.Context, state string, rows []outgoing) (
 			}
 		}
 	}
-	brokenRefusals := 1
-	if state == bizdb.Pending {
-		brokenRefusals = o.Tries // an invalid row fails immediately
-	}
-	return len(confirmed), errors.Join(unsettled, o.MarkPublished(ctx, confirmed),
-		o.refuse(ctx, state, refused, 1), o.refuse(ctx, state, broken, brokenRefusals))
+	return confirmed, refused, unsettled
 }
 
 // refuse adds refusals to each row, and reports the pending rows that have now failed.

@@ -11,7 +11,7 @@ import (
 	"github.com/backstopmq/backstop/internal/telemetry"
 )
 
-// relayPoll is the pause between two looks for SQL sends, unless the last batch was full.
+// relayPoll is the time between two looks for SQL sends, unless the last batch was full.
 const relayPoll = 50 * time.Millisecond
 
 func init() { bizdb.Relay = runRelay }
@@ -36,7 +36,6 @@ func runRelay(ctx context.Context, cfg bizdb.RelayConfig) error {
 
 	stop := u.publishers.Start()
 	var workers sync.WaitGroup
-	workers.Go(func() { lifecycle.NewLoop("mark outbox rows", cfg.Log).Run(ctx, r.markConfirmed) })
 	workers.Go(func() {
 		lifecycle.NewLoop("purge the outbox", cfg.Log).Every(ctx, min(purgeEvery, r.Retention), r.Purge)
 	})
@@ -46,45 +45,42 @@ func runRelay(ctx context.Context, cfg bizdb.RelayConfig) error {
 			return errors.Join(err, r.RequeueKnown(ctx, r.routes()))
 		})
 	})
-	cfg.Loop.Run(ctx, r.admit)
+	work, abort := lifecycle.Linger(ctx, confirmWait) // a batch that is cut off would be published again
+	defer abort()
+	cfg.Loop.Run(ctx, func(ctx context.Context) error {
+		next := time.Now().Add(relayPoll)
+		more, err := r.publishBatch(work)
+		if err == nil && !more {
+			lifecycle.Sleep(ctx, time.Until(next))
+		}
+		return err
+	})
 	workers.Wait()
-	stop(confirmWait)
-	r.markLast(ctx)
+	stop(time.Second)
 	return nil
 }
 
-// admit publishes one batch of SQL sends, without waiting for the confirms. A row that the broker does not confirm is
-// left to the sweep, which also counts its refusals.
-func (r relay) admit(ctx context.Context) error {
+// publishBatch publishes one batch of SQL sends, and reports whether it was full. A row that the broker does not
+// confirm is left to the sweep, which also counts its refusals.
+func (r relay) publishBatch(ctx context.Context) (more bool, err error) {
 	if err := r.u.publishers.Err(); err != nil && !errors.Is(err, lifecycle.ErrNotRunning) {
-		return err
+		return false, err
 	}
-	batch, err := r.Admit(ctx, r.routes(), 2*confirmWait)
-	if err != nil {
-		return err
-	}
-	for _, row := range batch.Rejected {
+	batch, err := r.TakeSQLSends(ctx, r.routes(), func(rows []outgoing) []int64 {
+		confirmed, _, _ := r.publishRows(ctx, rows)
+		return confirmed
+	})
+	for _, row := range batch.Invalid {
 		r.u.failureLog.Do(func() {
 			r.u.cfg.Log.Error(`outbox row failed; "backstop outbox list" shows all such rows`, "id", row.RowID, "error", row.Err)
 		})
 	}
-	byTopic := map[string][]outgoing{}
-	for _, row := range batch.Admitted {
-		byTopic[row.Topic] = append(byTopic[row.Topic], row)
+	byTopic := map[string]int{}
+	for _, row := range batch.Valid {
+		byTopic[row.Topic]++
 	}
-	room, cancel := context.WithTimeout(ctx, confirmWait)
-	defer cancel()
-	for topic, rows := range byTopic {
-		sent := telemetry.NewSeries(r.u.meters.sent, "topic", topic, "way", "sql")
-		sent.Add(len(rows))
-		publish(room, r.u.publishers.For(topic), rows, true, func(i int, err error) {
-			if err == nil {
-				r.confirmed(rows[i].RowID)
-			}
-		})
+	for topic, n := range byTopic {
+		telemetry.NewSeries(r.u.meters.sent, "topic", topic, "way", "sql").Add(n)
 	}
-	if !batch.More {
-		lifecycle.Sleep(ctx, relayPoll)
-	}
-	return nil
+	return batch.More, err
 }

@@ -44,15 +44,19 @@ func (mysql) lockSQLSends(ctx context.Context, tx *Tx) ([]sqlSend, error) {
 		SELECT id, coalesce(octet_length(%[1]s), 0) + %[2]s, %[2]s, CASE WHEN %[2]s <= %[3]d THEN headers END,
 			coalesce(not_before NOT BETWEEN TIMESTAMP '2000-01-01 00:00:00' AND sent_at + INTERVAL 367 DAY, 0)
 		FROM %[4]s WHERE state = 'pending' AND %[5]s ORDER BY due_at LIMIT %[6]d FOR UPDATE SKIP LOCKED`,
-		bodyColumn, headerBytes, maxHeadersText, byDue, isSQLSend, batchRows))
+		bodyColumn, headerBytes, maxHeadersText, byDue, isSQLSend, sqlBatchRows))
 }
 
-func (d mysql) admit(ctx context.Context, tx *Tx, ids []int64, via wire.Via, lease time.Duration) error {
+func (mysql) deleteRows(ctx context.Context, tx *Tx, ids []int64) error {
+	return deleteByKey(ctx, tx, "backstop_outbox", `id IN (`+idList(ids)+`)`)
+}
+
+func (d mysql) leaveToSweep(ctx context.Context, tx *Tx, ids []int64, via wire.Via, wait time.Duration) error {
 	return d.update(ctx, tx, ids, fmt.Sprintf(`due_at = %s, exchange = %s, routing_key = %s`,
-		mysqlAfter(lease), hexOrNull(via.Exchange), hexOrNull(via.RoutingKey)))
+		mysqlAfter(wait), hexOrNull(via.Exchange), hexOrNull(via.RoutingKey)))
 }
 
-func (d mysql) reject(ctx context.Context, tx *Tx, ids []int64, cause string) error {
+func (d mysql) markInvalid(ctx context.Context, tx *Tx, ids []int64, cause string) error {
 	return d.update(ctx, tx, ids, `state = 'failed', cause = `+hexText(cause))
 }
 

@@ -30,15 +30,19 @@ func (postgres) lockSQLSends(ctx context.Context, tx *Tx) ([]sqlSend, error) {
 			coalesce(not_before NOT BETWEEN '2000-01-01' AND sent_at + interval '367 days', false)
 		FROM backstop_outbox o, LATERAL (SELECT coalesce(octet_length(headers::text), 0)) AS sizes (header_bytes)
 		WHERE state = 'pending' AND `+isSQLSend+` ORDER BY due_at LIMIT $1 FOR UPDATE OF o SKIP LOCKED`,
-		batchRows, maxHeadersText)
+		sqlBatchRows, maxHeadersText)
 }
 
-func (postgres) admit(ctx context.Context, tx *Tx, ids []int64, via wire.Via, lease time.Duration) error {
-	return tx.exec(ctx, `UPDATE backstop_outbox SET due_at = `+after(lease)+`, exchange = $2, routing_key = $3 WHERE `+hasID,
+func (postgres) deleteRows(ctx context.Context, tx *Tx, ids []int64) error {
+	return tx.exec(ctx, `DELETE FROM backstop_outbox WHERE `+hasID, jsonText(ids))
+}
+
+func (postgres) leaveToSweep(ctx context.Context, tx *Tx, ids []int64, via wire.Via, wait time.Duration) error {
+	return tx.exec(ctx, `UPDATE backstop_outbox SET due_at = `+after(wait)+`, exchange = $2, routing_key = $3 WHERE `+hasID,
 		jsonText(ids), via.Exchange, via.RoutingKey)
 }
 
-func (postgres) reject(ctx context.Context, tx *Tx, ids []int64, cause string) error {
+func (postgres) markInvalid(ctx context.Context, tx *Tx, ids []int64, cause string) error {
 	return tx.exec(ctx, `UPDATE backstop_outbox SET state = 'failed', cause = $2 WHERE `+hasID, jsonText(ids), cause)
 }
 

@@ -14,6 +14,10 @@ $$;
 CREATE OR REPLACE FUNCTION backstop_send(
     topic text, key text, body text,
     headers jsonb DEFAULT NULL, content_type text DEFAULT NULL, delay interval DEFAULT NULL
-) RETURNS void LANGUAGE sql AS $$
-    SELECT backstop_send(topic, key, convert_to(body, 'UTF8'), headers, coalesce(content_type, 'application/json'), delay)
+) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO backstop_outbox (due_at, topic, key, sent_at, not_before, resend, headers, content_type, body)
+    VALUES (clock_timestamp() + interval '7000 years', topic, key, clock_timestamp(), clock_timestamp() + delay,
+        'copy', headers, coalesce(content_type, 'application/json'), convert_to(body, 'UTF8'));
+END
 $$;

@@ -19,7 +19,7 @@ type RelayConfig struct {
 	Retention time.Duration
 	// Routes returns the current topics.
 	Routes func() Routes
-	// Loop runs the admission of SQL sends, and so tells the caller why they are not published.
+	// Loop runs the publishing of SQL sends, and so tells the caller why they are not published.
 	Loop          *lifecycle.Loop
 	Log           *slog.Logger
 	MeterProvider metric.MeterProvider

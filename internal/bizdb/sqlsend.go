@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 	"unicode/utf8"
 
@@ -15,13 +16,16 @@ import (
 
 // A SQL send is an outbox row that a program wrote with backstop_send or with a plain INSERT. Nothing has validated
 // it, and it lacks its topic's adopted exchange. So its due_at is in sqlSendYear or later, where no sweep of any
-// release looks. [OutboxTable.Admit] turns it into an ordinary row. If it is invalid, it fails and keeps its due_at.
+// release looks. Only [OutboxTable.TakeSQLSends] does. An invalid row fails, and keeps that due_at.
 const sqlSendYear = 9000
+
+// sqlBatchRows is larger than a sweep's batch, because each batch waits for the broker.
+const sqlBatchRows = 1000
 
 // maxSQLSend is the size above which a row is certainly invalid, and is not read.
 const maxSQLSend = wire.MaxBody + 1<<20
 
-// isSQLSend is the condition for a row that has not been admitted, in both dialects.
+// isSQLSend is the condition for a SQL send, in both dialects.
 var isSQLSend = fmt.Sprintf(`due_at >= '%d-01-01 00:00:00'`, sqlSendYear)
 
 // errNoTopic is stored as a cause, and later compared, so its text must not change.
@@ -31,10 +35,11 @@ var errNoTopic = errors.New("unknown topic: add it to backstop.yaml, and the row
 type sqlSendDialect interface {
 	acceptsSQLSends(ctx context.Context, tx *Tx) (bool, error)
 	enableSQLSends(ctx context.Context, db *sql.DB) error
-	// lockSQLSends locks up to batchRows pending SQL sends, oldest first.
+	// lockSQLSends locks up to sqlBatchRows pending SQL sends, oldest first.
 	lockSQLSends(ctx context.Context, tx *Tx) ([]sqlSend, error)
-	admit(ctx context.Context, tx *Tx, ids []int64, via wire.Via, lease time.Duration) error
-	reject(ctx context.Context, tx *Tx, ids []int64, cause string) error
+	deleteRows(ctx context.Context, tx *Tx, ids []int64) error
+	leaveToSweep(ctx context.Context, tx *Tx, ids []int64, via wire.Via, wait time.Duration) error
+	markInvalid(ctx context.Context, tx *Tx, ids []int64, cause string) error
 	// topicsFailedWith returns the topics of the SQL sends that failed with this cause.
 	topicsFailedWith(ctx context.Context, tx *Tx, cause string) ([]string, error)
 }
@@ -83,48 +88,58 @@ func (s sqlSend) check() error {
 // Routes maps each known topic to its adopted exchange, or to the zero Via.
 type Routes map[string]wire.Via
 
-// Admission is the result of [OutboxTable.Admit].
-type Admission struct {
-	// Admitted rows are leased to the caller. Rejected rows have only RowID and Err.
-	Admitted, Rejected []Outgoing
+// SQLBatch is a batch of SQL sends.
+type SQLBatch struct {
+	// Invalid rows have only RowID and Err.
+	Valid, Invalid []Outgoing
 	// More is set if the batch was full.
 	More bool
 }
 
-// Admit takes a batch of SQL sends. It fills in the exchange of each valid row and leases it, and marks the others as
-// failed. If the lease expires, any sweep publishes the row.
-func (t OutboxTable) Admit(ctx context.Context, routes Routes, lease time.Duration) (Admission, error) {
-	return result(ctx, t.DB, Housekeep, func(ctx context.Context, tx *Tx) (Admission, error) {
-		a, err := readSQLSends(ctx, tx, routes)
+// TakeSQLSends locks a batch of SQL sends, and passes the valid ones to publish, with their exchanges filled in.
+// publish returns the IDs that the broker has confirmed, well within housekeepIdle. Those rows are deleted. The other
+// valid rows become ordinary rows, for any sweep to publish, and the invalid ones are marked as failed.
+//
+// All this is one transaction, so a row is usually written only once more, and needs no lease.
+func (t OutboxTable) TakeSQLSends(ctx context.Context, routes Routes, publish func([]Outgoing) []int64) (SQLBatch, error) {
+	return result(ctx, t.DB, Housekeep, func(ctx context.Context, tx *Tx) (SQLBatch, error) {
+		b, err := readSQLSends(ctx, tx, routes)
 		if err != nil {
-			return a, err
+			return b, err
 		}
+		confirmed := publish(b.Valid)
+		slices.Sort(confirmed)
 		byVia, byCause := map[wire.Via][]int64{}, map[string][]int64{}
-		for _, o := range a.Admitted {
-			byVia[o.Via] = append(byVia[o.Via], o.RowID)
+		for _, o := range b.Valid {
+			if _, ok := slices.BinarySearch(confirmed, o.RowID); !ok {
+				byVia[o.Via] = append(byVia[o.Via], o.RowID)
+			}
 		}
-		for _, o := range a.Rejected {
+		for _, o := range b.Invalid {
 			cause := wire.CleanCause(o.Err.Error())
 			byCause[cause] = append(byCause[cause], o.RowID)
 		}
 		for via, ids := range byVia {
-			if err := tx.dialect.admit(ctx, tx, ids, via, lease); err != nil {
-				return a, err
+			if err := tx.dialect.leaveToSweep(ctx, tx, ids, via, t.SweepEvery); err != nil {
+				return b, err
 			}
 		}
 		for cause, ids := range byCause {
-			if err := tx.dialect.reject(ctx, tx, ids, cause); err != nil {
-				return a, err
+			if err := tx.dialect.markInvalid(ctx, tx, ids, cause); err != nil {
+				return b, err
 			}
 		}
-		return a, nil
+		if len(confirmed) == 0 {
+			return b, nil
+		}
+		return b, tx.dialect.deleteRows(ctx, tx, confirmed)
 	})
 }
 
-func readSQLSends(ctx context.Context, tx *Tx, routes Routes) (a Admission, err error) {
+func readSQLSends(ctx context.Context, tx *Tx, routes Routes) (b SQLBatch, err error) {
 	locked, err := tx.dialect.lockSQLSends(ctx, tx)
 	if err != nil {
-		return a, err
+		return b, err
 	}
 	var (
 		ids   []int64
@@ -132,14 +147,14 @@ func readSQLSends(ctx context.Context, tx *Tx, routes Routes) (a Admission, err 
 	)
 	for _, s := range locked {
 		if err := s.check(); err != nil {
-			a.Rejected = append(a.Rejected, Outgoing{RowID: s.id, Err: err})
+			b.Invalid = append(b.Invalid, Outgoing{RowID: s.id, Err: err})
 		} else if bytes < batchBytes {
 			ids, bytes = append(ids, s.id), bytes+s.size
 		}
 	}
-	a.More = len(locked) == batchRows || bytes >= batchBytes
+	b.More = len(locked) == sqlBatchRows || bytes >= batchBytes
 	if len(ids) == 0 {
-		return a, nil
+		return b, nil
 	}
 	rows, err := tx.dialect.readPending(ctx, tx, ids)
 	for _, o := range rows {
@@ -148,13 +163,13 @@ func readSQLSends(ctx context.Context, tx *Tx, routes Routes) (a Admission, err 
 			o.Err = cmp.Or(o.Err, errNoTopic)
 		}
 		if o.Err != nil {
-			a.Rejected = append(a.Rejected, Outgoing{RowID: o.RowID, Err: o.Err})
+			b.Invalid = append(b.Invalid, Outgoing{RowID: o.RowID, Err: o.Err})
 			continue
 		}
 		o.Via = via
-		a.Admitted = append(a.Admitted, o)
+		b.Valid = append(b.Valid, o)
 	}
-	return a, err
+	return b, err
 }
 
 // RequeueKnown requeues the SQL sends that failed because their topic was unknown, if routes has it now.
@@ -169,8 +184,6 @@ func (t OutboxTable) RequeueKnown(ctx context.Context, routes Routes) error {
 	}
 	return err
 }
-
-func scanText(row Row, text *string) error { return row.Scan(text) }
 
 // WithSQLSends returns the outbox with the SQL of [EnableSQLSends] added, for printing.
 func WithSQLSends(outbox Table) Table {
@@ -194,5 +207,5 @@ func EnableSQLSends(ctx context.Context, db *sql.DB) error {
 	return knownDialect(db).enableSQLSends(ctx, db)
 }
 
-// IsSQLSend reports whether the row is a SQL send that has not been admitted. Its DueAt then has no meaning.
+// IsSQLSend reports whether the row is a SQL send. Its DueAt then has no meaning.
 func (r OutboxRow) IsSQLSend() bool { return r.DueAt.Year() >= sqlSendYear }

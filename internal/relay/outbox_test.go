@@ -1,10 +1,12 @@
 package relay_test
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"net"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -67,7 +69,7 @@ func TestASQLSendArrivesByteForByteOnceItsTransactionCommits(t *testing.T) {
 		if got := s.got("partner", "rolled-back"); len(got) > 0 {
 			t.Error("a send that was rolled back has arrived")
 		}
-		s.awaitStates("published 55")
+		s.awaitStates("no rows")
 	})
 }
 
@@ -85,7 +87,7 @@ func (s *site) awaitStates(want string) {
 				counts = append(counts, fmt.Sprint(state, " ", n))
 			}
 		}
-		if got := strings.Join(counts, ", "); got != want {
+		if got := cmp.Or(strings.Join(counts, ", "), "no rows"); got != want {
 			return errors.New("it has " + got)
 		}
 		return nil
@@ -111,7 +113,7 @@ func TestBadRowsAreMarkedAndShownAndHoldUpNoOther(t *testing.T) {
 		s.send(paid, "good")
 		url, _ := s.serve()
 		s.Group(paid, "partner").WaitForReceipt("good")
-		s.awaitStates("failed 9, published 1")
+		s.awaitStates("failed 9")
 
 		causes := map[string]string{
 			"": "the key is empty", "unknown-topic": "unknown topic", "invalid-topic": "is not a topic name",
@@ -135,7 +137,7 @@ func TestBadRowsAreMarkedAndShownAndHoldUpNoOther(t *testing.T) {
 		s.command("outbox", "requeue", "--topic", paid, "numbers", "reserved")
 		s.write(withOutbox + oneGroup + "  orders.new: {groups: [{name: partner, http: *http}]}\n")
 		s.awaitRequests(2, "partner", "numbers", "unknown-topic")
-		s.awaitStates("failed 7, published 3")
+		s.awaitStates("failed 7")
 		s.awaitPage(url+"/metrics", `backstop_outbox_rows\{.*outbox="shop".*state="failed"\} [79]`,
 			`backstop_outbox_rows\{.*outbox="shop".*state="pending"\}`, `backstop_outbox_up\{.*outbox="shop".*\} 1`)
 	})
@@ -178,9 +180,26 @@ topics:
 		s.serve()
 		must(t, ch.PublishWithContext(t.Context(), exchange, "paid", false, false, amqp.Publishing{Body: []byte(`{"id": "plain"}`)}))
 		s.Group(paid, "partner").WaitForReceipt("sql", "go", "plain")
-		s.awaitStates("published 2")
+		s.awaitStates("published 1") // a SQL send is deleted
 		if q, err := ch.QueueDeclarePassive(foreign, true, false, false, false, nil); err != nil || q.Messages < 3 {
 			t.Errorf("the exchange's other queue has %d messages (%v), want all 3", q.Messages, err)
+		}
+	})
+}
+
+func TestASQLSendThatTheBrokerRefusesIsLeftToTheSweepWithItsExchange(t *testing.T) {
+	onEachDatabase(t, func(t *testing.T, mysql bool) {
+		s := newSite(t, mysql, "")
+		s.send(paid, "confirmed", "refused")
+		via, table := wire.Via{Exchange: "legacy", RoutingKey: "paid"}, bizdb.OutboxTable{DB: s.DB}
+		_, err := table.TakeSQLSends(t.Context(), bizdb.Routes{s.own(paid): via}, func(rows []bizdb.Outgoing) []int64 {
+			i := slices.IndexFunc(rows, func(o bizdb.Outgoing) bool { return o.Key == "confirmed" })
+			return []int64{rows[i].RowID}
+		})
+		must(t, err)
+		rows, err := table.Claim(t.Context(), bizdb.Pending, time.Now(), time.Minute)
+		if err != nil || len(rows) != 1 || rows[0].Key != "refused" || rows[0].Via != via || rows[0].Err != nil {
+			t.Errorf("a sweep gets %+v, %v", rows, err)
 		}
 	})
 }
