@@ -74,17 +74,10 @@ func (way way) start(r *rig) (contender, error) {
 	if err != nil {
 		return contender{}, err
 	}
-	settle := func(ctx context.Context) error {
-		// A row stays pending until its check is confirmed, so no more checks are published after this wait.
-		if err := untilTrue(ctx, r.db, `SELECT NOT EXISTS (SELECT 1 FROM backstop_outbox WHERE state = 'pending')`); err != nil {
-			return err
-		}
-		return b.settle(ctx, r.Workload.Receipts+r.load.sent())
-	}
 	if r.Workload.Sustained {
-		return contender{send: send, settle: b.awaitLastReceipt, verify: settle}, nil
+		return contender{send: send, settle: b.awaitLastReceipt, verify: b.settleOutbox}, nil
 	}
-	return contender{send: send, settle: settle}, nil
+	return contender{send: send, settle: b.settleOutbox}, nil
 }
 
 // sender returns the function that commits and sends one order.

@@ -105,6 +105,15 @@ func (b *messageDB) settle(ctx context.Context, receipts int) error {
 		SELECT (SELECT count(*) FROM receipts) = $1 AND NOT EXISTS (SELECT FROM cases WHERE state <> 'closed')`, receipts)
 }
 
+// settleOutbox is settle for a contender that may write to Backstop's outbox.
+func (b *messageDB) settleOutbox(ctx context.Context) error {
+	// A row stays pending until its check is confirmed, so no more checks are published after this wait.
+	if err := untilTrue(ctx, b.db, `SELECT NOT EXISTS (SELECT 1 FROM backstop_outbox WHERE state = 'pending')`); err != nil {
+		return err
+	}
+	return b.settle(ctx, b.Workload.Receipts+b.load.sent())
+}
+
 // awaitLastReceipt waits for the receipt of the newest order. The callback queue is processed in order, so the service
 // has then also caught up with the checks that are due.
 func (b *messageDB) awaitLastReceipt(ctx context.Context) error {

@@ -56,6 +56,8 @@ var contenders = []namedContender{
 	{"joined", joined.start},
 	{"after-commit-packed", afterCommit.start},
 	{"guarded-packed", guarded.start},
+	{"sql", startSQL},
+	{"sql-packed", startSQL},
 	{"outbox", startOutbox},
 	{"river", startRiver},
 	{"watermill", startWatermill},

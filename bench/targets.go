@@ -19,6 +19,8 @@ var targets = []target{
 	{workload: "small", contender: "guarded", baseline: "river", minRate: 1.8},
 	{workload: "small", contender: "guarded-pgx", baseline: "limit", minRate: 0.75},
 	{workload: "small", contender: "stored", baseline: "outbox", minRate: 0.75},
+	{workload: "small", contender: "sql", baseline: "outbox", minRate: 0.8},
+	{workload: "mysql", contender: "sql", baseline: "outbox", minRate: 0.8},
 	{workload: "small", contender: "after-commit-packed", baseline: "limit", minRate: 1},
 	{workload: "small", contender: "guarded-packed", baseline: "outbox", minRate: 1},
 	{workload: "large", contender: "guarded-packed", baseline: "outbox", minRate: 1},

@@ -44,7 +44,9 @@ func (w workload) runs(contender string) bool {
 }
 
 // onMySQL leaves out pgx and River, which have no driver for MySQL, and Watermill, which is set up only for PostgreSQL.
-var onMySQL = []string{"limit", "after-commit", "guarded", "stored", "joined", "after-commit-packed", "guarded-packed", "outbox"}
+var onMySQL = []string{
+	"limit", "after-commit", "guarded", "stored", "joined", "after-commit-packed", "guarded-packed", "sql", "sql-packed", "outbox",
+}
 
 var workloads = []workload{
 	{Name: "small", Senders: 64, BodyBytes: 256},

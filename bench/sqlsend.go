@@ -1,0 +1,52 @@
+package main
+
+import (
+	"context"
+	"database/sql"
+
+	"github.com/go-sql-driver/mysql"
+
+	"github.com/backstopmq/backstop/internal/cli/bizurl"
+	imsgdb "github.com/backstopmq/backstop/internal/msgdb"
+	"github.com/backstopmq/backstop/internal/relay"
+	"github.com/backstopmq/backstop/upstream"
+)
+
+// startSQL sends with the one statement that any language can use. The code of "backstop serve" publishes the rows,
+// on its own connections, and nothing tells it of a commit.
+func startSQL(r *rig) (contender, error) {
+	address, statement := r.BusinessURL, `SELECT backstop_send($1, $2, $3)`
+	if r.Workload.MySQL {
+		cfg, err := mysql.ParseDSN(r.MySQLDSN)
+		if err != nil {
+			return contender{}, err
+		}
+		cfg.DBName = r.ID
+		address, statement = cfg.FormatDSN(), "INSERT INTO backstop_outbox (topic, `key`, body) VALUES (?, ?, ?)"
+	}
+	if err := upstream.Migrate(r.ctx, r.db); err != nil {
+		return contender{}, err
+	}
+	b, err := r.openMessageDB()
+	if err != nil {
+		return contender{}, err
+	}
+	if err := b.serve(r.spec()); err != nil {
+		return contender{}, err
+	}
+	service := relay.New(relay.Config{BrokerURL: r.BrokerURL, DB: imsgdb.From(b.store), Open: bizurl.Open, Log: r.log},
+		relay.Settings{Outboxes: []relay.Outbox{{Name: "shop", URL: address}}})
+	r.start(func(ctx context.Context) error {
+		service.Run(ctx)
+		return nil
+	})
+	return contender{
+		send: func(ctx context.Context, o order) error {
+			return r.commit(ctx, o, func(tx *sql.Tx) error {
+				_, err := tx.ExecContext(ctx, statement, r.topic, o.key(), string(r.Workload.body(o)))
+				return err
+			})
+		},
+		settle: b.settleOutbox,
+	}, r.startConsumer()
+}
