@@ -80,7 +80,8 @@ test: build ## Run the quick tests, with the race detector, on private servers
 	$(RACE_TEST) $(TESTFLAGS) $(PACKAGES)
 
 test-all: build ## Run the long tests with the race detector, then every test on RabbitMQ 4 and MySQL 8
-	@scripts/setup cc servers pgbouncer mariadb java chromium promtool rabbitmq-4 mysql-8
+	@scripts/setup cc servers pgbouncer mariadb java chromium promtool python rabbitmq-4 mysql-8
+	cd examples/python && export PATH="$(CURDIR)/.tools/python/bin:$$PATH" && ruff check && ruff format --check && mypy .
 	@echo "running the long tests with the race detector"
 	@$(RACE_TEST) -tags slow -run '^($(LONG_TESTS))$$' $(TESTFLAGS) $(LONG_PACKAGES)
 	PATH="$(RABBITMQ_4)/bin:$(MYSQL_8)/bin:$$PATH" bin/backstop dev --mysql -- go test -count=1 -tags slow -skip $(DISK_TEST) $(TESTFLAGS) $(PACKAGES)
