@@ -45,7 +45,7 @@ func (s *system) backlog(ctx context.Context) (backlog, error) {
 	if err := count(s.business.DB, "unpublished outbox rows", `backstop_outbox WHERE state <> 'published'`); err != nil {
 		return b, err
 	}
-	for _, group := range groups {
+	for _, group := range s.judged() {
 		if err := count(s.business.DB, "orders without an effect in "+group, `orders o WHERE `+lacksEffect(group)); err != nil {
 			return b, err
 		}
@@ -53,7 +53,7 @@ func (s *system) backlog(ctx context.Context) (backlog, error) {
 	if s.noCallback { // without the callback service, the other counts never fall
 		return b, nil
 	}
-	for _, queue := range slices.Concat(groupQueues(groups...), ownQueues(), []string{domain.Parked()}) {
+	for _, queue := range slices.Concat(groupQueues(everyGroup()...), ownQueues(), []string{domain.Parked()}) {
 		depth, err := s.broker.Depth(ctx, queue)
 		if err != nil {
 			return b, err
@@ -88,7 +88,7 @@ func (s *system) timeRecovery(ctx context.Context, lifted time.Time) (time.Durat
 			return err
 		}
 		recovered = lifted
-		for _, group := range groups {
+		for _, group := range s.judged() {
 			var (
 				waiting int
 				last    sql.NullTime

@@ -18,18 +18,19 @@ const (
 	onMySQL    = "mysql"
 )
 
-// The groups' tables have no unique key, so an order handled twice is visible as two rows.
+// The groups' tables have no unique key on the order, so an order handled twice is visible as two rows.
 func tables() []string {
 	statements := []string{
 		`CREATE TABLE orders (id varchar(50) PRIMARY KEY, at timestamptz NOT NULL, way varchar(50) NOT NULL,
 			not_before timestamptz, trouble varchar(50) NOT NULL)`,
 		`CREATE TABLE rollbacks (id varchar(50) NOT NULL, at timestamptz NOT NULL DEFAULT clock_timestamp())`,
 	}
-	for _, group := range groups {
+	for _, group := range everyGroup() {
 		statements = append(statements, `CREATE TABLE `+group+` (order_id varchar(50) NOT NULL,
 			at timestamptz NOT NULL DEFAULT clock_timestamp(), attempt integer NOT NULL, replica varchar(50) NOT NULL)`,
 			`CREATE INDEX `+group+`_order ON `+group+` (order_id)`)
 	}
+	statements = append(statements, `ALTER TABLE partner ADD webhook_id varchar(100) UNIQUE`)
 	return append(statements, orderingTables...)
 }
 

@@ -68,6 +68,7 @@ func TestJudgeFindsEachViolationAndNothingElse(t *testing.T) {
 		"a void rollback":        {func(e evidence) { e.cases[stranger] = caseRow{state: "closed", outcome: "void"} }, ""},
 	} {
 		e := evidence{
+			groups:  groups,
 			orders:  map[string]committed{"order": {way: delayed, notBefore: due}},
 			effects: map[slot][]effect{billing: {once}, {"order", "shipping"}: {once}},
 			cases:   map[slot]caseRow{{"order", "shipping"}: {state: "closed", outcome: "handled", attempts: 3}},

@@ -14,6 +14,8 @@ const watchEvery = 10 * time.Second
 // evidence is the input of judge. Orders and effects come only from the business tables, so a run cannot pass
 // because of what Backstop reports about itself.
 type evidence struct {
+	// groups must each have one effect for each order.
+	groups  []string
 	orders  map[string]committed
 	effects map[slot][]effect
 	cases   map[slot]caseRow
@@ -117,7 +119,8 @@ func (w *watch) evidence(ctx context.Context) (evidence, error) {
 	for _, r := range w.of(groups...) {
 		e.packs += int(r.links[toBroker].packs.Load())
 	}
-	for _, group := range groups {
+	e.groups = w.judged()
+	for _, group := range e.groups {
 		query := `SELECT order_id, at, attempt FROM ` + group + ` ORDER BY at`
 		err = errors.Join(err, w.business.each(ctx, query, nil, func(rows *sql.Rows) error {
 			s, found := slot{group: group}, effect{}

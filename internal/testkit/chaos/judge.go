@@ -52,7 +52,7 @@ func judge(e evidence) *verdict {
 
 	for key, o := range e.orders {
 		v.ways[o.way]++
-		for _, group := range groups {
+		for _, group := range e.groups {
 			if s := (slot{key, group}); len(e.effects[s]) == 0 {
 				find(s, lost, o.at)
 			}
@@ -145,8 +145,8 @@ func (v *verdict) print(out io.Writer, applied []outcome) {
 			row("  "+string(odds.kind), n, "")
 		}
 	}
-	row("orders", v.orders, "committed: %d guarded (%d of them through the outbox), %d stored, %d joined, %d delayed",
-		v.ways[guarded], v.fellBack, v.ways[stored], v.ways[joined], v.ways[delayed])
+	row("orders", v.orders, "committed: %d guarded (%d of them through the outbox), %d stored, %d joined, %d delayed, %d by SQL",
+		v.ways[guarded], v.fellBack, v.ways[stored], v.ways[joined], v.ways[delayed], v.ways[bySQL])
 	row("ordered events", v.ways[ordered], "of these orders, for %d entities", v.entities)
 	row("rolled back", v.rolledBack, "on purpose")
 	row("packs", v.packs, "delivered to the groups")

@@ -67,6 +67,7 @@ type role struct {
 	Seed                   uint64
 	Rate                   float64
 	NoInbox, NoOrdering    bool
+	NoSQLSends             bool
 	// Zero means the default retention.
 	InboxRetention, OutboxRetention time.Duration
 }
@@ -98,6 +99,9 @@ func play(ctx context.Context, text string) error {
 	db.SetMaxIdleConns(16)
 	if r.Role == shopRole {
 		return runShop(ctx, r, db)
+	}
+	if r.Role == partnerRole {
+		return runPartner(r, db)
 	}
 	return runGroup(ctx, r, db)
 }

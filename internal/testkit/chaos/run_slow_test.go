@@ -49,6 +49,9 @@ func TestRuns(t *testing.T) {
 			if v.ways[guarded] <= v.fellBack || v.ways[stored] == 0 || v.ways[joined] == 0 || v.ways[delayed] == 0 || v.resends == 0 {
 				t.Errorf("the run did not use every way to send, and a resend: %+v", v)
 			}
+			if v.ways[bySQL] == 0 {
+				t.Error("no order was sent by SQL")
+			}
 			if v.packs == 0 || v.entities == 0 {
 				t.Errorf("the groups got %d packs and %d entities, want both", v.packs, v.entities)
 			}

@@ -154,10 +154,10 @@ func (odds odds) draw(random *rand.Rand, o options) fault {
 	case databaseRestart, databaseCrash:
 		f.server = pick(random, []string{toBusinessDB, toMessageDB})
 	case purgeQueue, deleteQueue:
-		f.role = pick(random, groups)
-		f.queue = pick(random, groupQueues(f.role))
+		group := pick(random, o.judged())
+		f.role, f.queue = consumersOf(group), pick(random, groupQueues(group))
 	case leaderCrash: // choose the domain's own queues as often as the groups' queues
-		f.queue = pick(random, pick(random, [][]string{ownQueues(), groupQueues(groups...)}))
+		f.queue = pick(random, pick(random, [][]string{ownQueues(), groupQueues(everyGroup()...)}))
 	default:
 		if o.cluster {
 			f.node = random.IntN(3)

@@ -100,6 +100,9 @@ func (s *shop) sell(ctx context.Context, r role) {
 			return
 		}
 		next := newSale(random)
+		if next.way == bySQL && r.NoSQLSends {
+			next.way = stored
+		}
 		for range size {
 			taken++
 			next.orders = append(next.orders, order{ID: fmt.Sprintf("%s-%07d", r.Life, taken), Trouble: newTrouble(random)})
@@ -125,6 +128,8 @@ func newSale(random *rand.Rand) sale {
 		s.way, s.notBefore = delayed, time.Now().Add(time.Duration(random.Int64N(int64(maxDelay))))
 	case n < 50:
 		s.way = ordered
+	case n >= 85:
+		s.way = bySQL
 	}
 	if random.IntN(200) == 0 { // make the case come due while the transaction is still open
 		s.holdOpen = checkAfter + grace + 2*time.Second
@@ -174,12 +179,16 @@ func (s *shop) runSale(ctx context.Context, sale sale) error {
 	case joined:
 		topic, inTx = s.stored, inOwnTx
 	}
+	send := func(tx *backstop.Tx) error { return topic.SendTx(ctx, tx, msgs...) }
+	if sale.way == bySQL {
+		inTx, send = inOwnTx, func(tx *backstop.Tx) error { return s.db.sendBySQL(ctx, tx, sale.orders) }
+	}
 	err := inTx(ctx, s.db.DB, func(tx *backstop.Tx) error {
 		insert := `INSERT INTO orders (id, trouble, at, way, not_before) VALUES ` + repeated(`(?, ?, ?, ?, ?)`, len(ids))
 		if _, err := tx.ExecContext(ctx, s.db.sql(insert), rows...); err != nil {
 			return err
 		}
-		if err := topic.SendTx(ctx, tx, msgs...); err != nil {
+		if err := send(tx); err != nil {
 			return err
 		}
 		time.Sleep(sale.holdOpen)

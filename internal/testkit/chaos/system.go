@@ -38,8 +38,10 @@ const (
 	configuration = `
 upstreams:
   shop: {url: "${SHOP_URL}", token_env: SHOP_TOKEN, timeout: 2s}
+outboxes:
+  shop: {url_env: SHOP_DATABASE_URL, retention: "${OUTBOX_RETENTION:-1d}"}
 x-topic: &topic
-  groups: [%s]
+  groups: [%s, {name: partner, http: {url: "${PARTNER_URL}", secret_env: PARTNER_SECRET, rate: 2000, timeout: 10s}}]
   check_after: %v
   max_resends: 5 # few, so that a fault that wrongly uses attempts shows as a dead case
   backoff: {first: 2s, factor: 2, max: 8s}
@@ -61,15 +63,19 @@ const (
 	toBusinessDB = "business DB"
 	toMessageDB  = "message DB"
 	toShop       = "shop"
+	toPartner    = "partner"
 )
 
 const replicas = 2
 
-func roles() []string { return append([]string{serveRole, shopRole}, groups...) }
+func roles() []string { return append([]string{serveRole, shopRole}, everyGroup()...) }
 
 func serversOf(role string) []string {
-	if role == serveRole {
-		return []string{toBroker, toMessageDB, toShop}
+	switch role {
+	case serveRole:
+		return []string{toBroker, toMessageDB, toShop, toBusinessDB, toPartner}
+	case partnerRole:
+		return []string{toBusinessDB}
 	}
 	return []string{toBroker, toBusinessDB}
 }
@@ -116,7 +122,7 @@ func (s *system) start(ctx context.Context) error {
 	if err := s.addReplicas(); err != nil {
 		return err
 	}
-	for _, stage := range [][]string{{serveRole}, groups, {shopRole}} {
+	for _, stage := range [][]string{{serveRole}, everyGroup(), {shopRole}} {
 		starting := s.of(stage...)
 		for _, r := range starting {
 			if err := r.start(); err != nil {
@@ -130,7 +136,7 @@ func (s *system) start(ctx context.Context) error {
 			for _, r := range starting {
 				r.kill()
 			}
-			s.replicas = s.of(append(groups, shopRole)...)
+			s.replicas = s.of(append(everyGroup(), shopRole)...)
 		}
 	}
 	return nil
@@ -249,9 +255,11 @@ func (s *system) addReplicas() error {
 	if err := os.WriteFile(config, []byte(text), 0o600); err != nil {
 		return err
 	}
-	balancer := httptest.NewServer(s.balancer())
-	s.onClose(balancer.Close)
-	s.urls[toShop] = balancer.URL
+	for server, role := range map[string]string{toShop: shopRole, toPartner: partnerRole} {
+		balancer := httptest.NewServer(s.balancer(role))
+		s.onClose(balancer.Close)
+		s.urls[server] = balancer.URL
+	}
 	family, err := newFamily()
 	if err != nil {
 		return err
@@ -290,17 +298,21 @@ func (s *system) addReplicas() error {
 func (s *system) environment(r *replica, index, life int) []string {
 	env := []string{"GOMAXPROCS=1"} // with more processes than cores, extra threads only waste CPU time
 	if s.soak {
-		env = append(env, censusSetting, "HORIZON="+soakHorizon.String())
+		env = append(env, censusSetting, "HORIZON="+soakHorizon.String(), "OUTBOX_RETENTION="+soakOutboxRetention.String())
 	}
 	if r.role == serveRole {
 		return append(env, "BACKSTOP_AMQP_URL="+r.links[toBroker].url, "BACKSTOP_DATABASE_URL="+r.links[toMessageDB].url,
-			"SHOP_URL="+r.links[toShop].url, "SHOP_TOKEN="+s.token)
+			"SHOP_URL="+r.links[toShop].url, "SHOP_TOKEN="+s.token, "SHOP_DATABASE_URL="+r.links[toBusinessDB].url,
+			"PARTNER_URL="+r.links[toPartner].url, "PARTNER_SECRET="+partnerSecret)
 	}
 	part := role{
 		Role: r.role, Life: fmt.Sprint(r.name, ".", life), Token: s.token,
-		BrokerURL: r.links[toBroker].url, DatabaseURL: r.links[toBusinessDB].url,
-		Seed: s.seed<<16 + uint64(life*replicas+index), Rate: float64(s.rate) / replicas,
-		NoInbox: s.noInbox, NoOrdering: s.noOrdering,
+		DatabaseURL: r.links[toBusinessDB].url,
+		Seed:        s.seed<<16 + uint64(life*replicas+index), Rate: float64(s.rate) / replicas,
+		NoInbox: s.noInbox, NoOrdering: s.noOrdering, NoSQLSends: s.noCallback,
+	}
+	if link := r.links[toBroker]; link != nil {
+		part.BrokerURL = link.url
 	}
 	if s.soak {
 		part.InboxRetention, part.OutboxRetention = soakInboxRetention, soakOutboxRetention
@@ -309,18 +321,20 @@ func (s *system) environment(r *replica, index, life int) []string {
 	return append(env, roleVariable+"="+string(text))
 }
 
-// balancer sends resend calls to the shop's replicas in turn, even if a replica is down.
-func (s *system) balancer() http.Handler {
+// balancer sends calls to a role's replicas in turn, even if a replica is down. It answers 502 for one that is slow.
+func (s *system) balancer(role string) http.Handler {
 	var turn atomic.Int64
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		address := s.of(shopRole)[turn.Add(1)%replicas].address()
+		address := s.of(role)[turn.Add(1)%replicas].address()
 		if address == "" {
 			w.WriteHeader(http.StatusBadGateway)
 			return
 		}
 		proxy := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: address})
 		proxy.ErrorLog = log.New(io.Discard, "", 0)
-		proxy.ServeHTTP(w, r)
+		ctx, cancel := context.WithTimeout(r.Context(), handlerTimeout)
+		defer cancel()
+		proxy.ServeHTTP(w, r.WithContext(ctx))
 	})
 }
 

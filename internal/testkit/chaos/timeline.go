@@ -37,7 +37,7 @@ func (s *system) printTimeline(ctx context.Context, key string) error {
 		`SELECT due_at, concat_ws(', ', concat('outbox row is ', state), nullif(cause, '')) FROM backstop_outbox o WHERE o.key = ?`,
 		`SELECT handled_at, concat('inbox row in ', group_name) FROM backstop_inbox i WHERE i.key = ?`,
 	}
-	for _, group := range groups {
+	for _, group := range everyGroup() {
 		queries = append(queries, `SELECT at, concat('effect by ', replica, ', from attempt ', attempt) FROM `+group+` WHERE order_id = ?`)
 	}
 	for _, query := range queries {
