@@ -85,7 +85,7 @@ func (s *site) getenv(name string) string {
 	return map[string]string{
 		"BACKSTOP_AMQP_URL": s.BrokerURL, "BACKSTOP_DATABASE_URL": s.MessageDB.URL, "BACKSTOP_DATABASE_SCHEMA": s.MessageDB.Schema,
 		"RESEND_URL": s.Spec.Upstreams[0].URL, "RESEND_TOKEN": s.Token, "CALLER_KEY": callerKey,
-		"BACKSTOP_BUSINESS_DATABASE_URL": s.DatabaseURL,
+		"BACKSTOP_BUSINESS_DATABASE_URL": s.DatabaseURL, "PARTNER_SECRET": "whsec_dGhlIG5ldyBzZWNyZXQgb2YgdGhlIHBhcnRuZXI=",
 	}[name]
 }
 
