@@ -119,22 +119,29 @@ groups:
         annotations:
           summary: The webhook is not accepting calls.
 
-  # These rules need metrics from the upstream services.
+      - alert: BackstopOutboxDown
+        expr: max by (outbox) (backstop_outbox_up) == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "No replica can publish the outbox {{ $labels.outbox }}."
+
+  # These rules need metrics from the upstream services, or from a serve with outboxes.
   - name: backstop-upstreams
     rules:
       - alert: BackstopOutboxOld
-        expr: max by (job) (backstop_outbox_age_seconds{state="pending"}) > 300
+        expr: max by (job, outbox) (backstop_outbox_age_seconds{state="pending"}) > 300
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: "The outbox of {{ $labels.job }} is not being published."
+          summary: "The outbox of {{ or $labels.outbox $labels.job }} is not being published."
 
       - alert: BackstopOutboxFailed
-        expr: max by (job) (backstop_outbox_rows{state="failed"}) > 0
+        expr: max by (job, outbox) (backstop_outbox_rows{state="failed"}) > 0
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $value }} outbox rows of {{ $labels.job }} have failed."
+          summary: "{{ $value }} outbox rows of {{ or $labels.outbox $labels.job }} have failed."
 
       - alert: BackstopSendsFailing
         expr: sum by (topic) (increase(backstop_send_failures_total[5m])) > 0

@@ -173,6 +173,16 @@ tests:
             exp_annotations: {summary: "The webhook is not accepting calls."}
   - interval: 1m
     input_series:
+      - {series: 'backstop_outbox_up{job="backstop",outbox="shop"}', values: 1x4 0x30}
+    alert_rule_test:
+      - {alertname: BackstopOutboxDown, eval_time: 9m}
+      - alertname: BackstopOutboxDown
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {outbox: shop, severity: critical}
+            exp_annotations: {summary: "No replica can publish the outbox shop."}
+  - interval: 1m
+    input_series:
       - {series: 'backstop_outbox_age_seconds{job="shop",state="pending"}', values: 0+60x30}
     alert_rule_test:
       - {alertname: BackstopOutboxOld, eval_time: 5m}

@@ -78,9 +78,16 @@ func (s sqlSend) check() error {
 	case s.headers == nil:
 		return nil
 	}
-	var headers map[string]string
-	if !utf8.Valid(s.headers) || json.Unmarshal(s.headers, &headers) != nil {
+	var values map[string]*string
+	if !utf8.Valid(s.headers) || json.Unmarshal(s.headers, &values) != nil {
 		return errors.New(`the headers are not a JSON object of strings in UTF-8; write them like {"tenant": "7"}, or pass NULL`)
+	}
+	headers := map[string]string{}
+	for name, value := range values {
+		if value == nil {
+			return fmt.Errorf("header %.60q is null; write a string, or leave it out", name)
+		}
+		headers[name] = *value
 	}
 	return wire.CheckHeaders(headers)
 }

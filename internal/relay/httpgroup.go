@@ -68,7 +68,9 @@ type httpGroup struct {
 // courier delivers the messages of one HTTP group.
 type courier struct {
 	requests
-	manual bool
+	// maxWait and maxDown are usually the constants of those names.
+	maxWait, maxDown time.Duration
+
 	client *outbound.Client
 	slots  *semaphore.Weighted
 	pacer  *pacer // nil without a rate
@@ -96,24 +98,37 @@ func (g httpGroup) run(ctx context.Context, s *Service) error {
 	if err != nil {
 		return err
 	}
+	// The consumer stops before the courier. It then returns a waiting message to its queue, and does not postpone it.
+	consuming, stopConsuming := context.WithCancel(context.WithoutCancel(ctx))
+	defer stopConsuming()
+	live, stopRequests := context.WithCancel(context.WithoutCancel(ctx))
+	defer stopRequests()
+	context.AfterFunc(ctx, func() {
+		stopConsuming()
+		stopRequests()
+	})
 	// Every held message has a handler of its own, so one that waits blocks no other. The courier limits the requests
 	// and their time.
 	err = consumer.Handle(library, consumer.Subscription[[]byte]{
 		Topic: g.Topic, Group: g.Group, Queue: g.queue, KeyFrom: g.keyFrom,
 		Concurrency: g.prefetch(), Prefetch: g.prefetch(), Tries: 1, Timeout: day,
-	}, func(work context.Context, d delivery) error { return c.deliver(ctx, work, d) })
+	}, func(work context.Context, d delivery) error { return c.deliver(live, work, d) })
 	if err != nil {
 		return err
 	}
-	return library.Run(ctx)
+	return library.Run(consuming)
 }
 
 func (s *Service) newCourier(g httpGroup) (*courier, error) {
 	requests, err := newRequests(g.Endpoint)
 	log := s.cfg.Log.With("topic", g.Topic, "group", g.Group)
 	c := &courier{
-		requests: requests, manual: g.manual, client: outbound.NewClient(), slots: semaphore.NewWeighted(int64(g.Concurrency)),
+		requests: requests, maxWait: maxWait, maxDown: maxDown,
+		client: outbound.NewClient(), slots: semaphore.NewWeighted(int64(g.Concurrency)),
 		log: log, downLog: rate.Sometimes{Interval: downLogEvery}, counters: map[result]telemetry.Series{},
+	}
+	if g.manual { // a postponed message would be dead, so it is held instead
+		c.maxWait, c.maxDown = day, day
 	}
 	counter := requestCounter(telemetry.NewMeter(s.cfg.MeterProvider, "relay"))
 	for _, r := range []result{handled, failed, refused, down} {
@@ -134,12 +149,7 @@ func (s *Service) newCourier(g httpGroup) (*courier, error) {
 // deliver is the group's handler. No request starts after live has ended, and a running one may continue until work
 // ends. The consumer returns the message to its queue after either, whatever the error is.
 func (c *courier) deliver(live, work context.Context, d delivery) error {
-	// With resend: manual, a postponed message is dead. So it is held for as long as the endpoint is down.
-	patience, downLimit := maxWait, maxDown
-	if c.manual {
-		patience, downLimit = day, day
-	}
-	waiting, cancel := context.WithTimeout(live, patience)
+	waiting, cancel := context.WithTimeout(live, c.maxWait)
 	defer cancel()
 	var (
 		waits         = lifecycle.Waits(firstDownWait, longestDownWait)
@@ -165,7 +175,7 @@ func (c *courier) deliver(live, work context.Context, d delivery) error {
 			return consumer.Permanent(cause)
 		case r == failed && a.RetryAfter == 0:
 			return cause
-		case r == failed, a.RetryAfter > downLimit:
+		case r == failed, a.RetryAfter > c.maxDown:
 			return consumer.RetryAt(time.Now().Add(min(a.RetryAfter, day)), cause)
 		}
 
@@ -176,7 +186,7 @@ func (c *courier) deliver(live, work context.Context, d delivery) error {
 			alone++
 		}
 		if !lifecycle.Sleep(waiting, max(waits.NextBackOff(), a.RetryAfter)) ||
-			alone >= maxRequestsAlone || time.Since(downSince) >= downLimit {
+			alone >= maxRequestsAlone || time.Since(downSince) >= c.maxDown {
 			return postpone(d, cause)
 		}
 	}

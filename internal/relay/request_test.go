@@ -7,6 +7,8 @@ import (
 	"encoding/json"
 	"log/slog"
 	"maps"
+	"net/http"
+	"net/http/httptest"
 	"net/url"
 	"slices"
 	"strings"
@@ -20,6 +22,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/backstopmq/backstop/internal/lifecycle"
+	"github.com/backstopmq/backstop/internal/wire"
 )
 
 func TestAnyMessageGivesARequestThatTheLibraryAcceptsAndThatLosesNothing(t *testing.T) {
@@ -112,5 +115,29 @@ func TestPacersThatShareAClockKeepTheRateAndSaveUpNoBurst(t *testing.T) {
 				t.Errorf("with a gap of %v, 3,000 requests took %v", gap, took)
 			}
 		})
+	}
+}
+
+// The held messages may be the only ones that fail, and those behind them must get their turn.
+func TestAMessageIsPostponedAfterALongOutageUnlessResendsAreManual(t *testing.T) {
+	t.Parallel()
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusBadGateway) }))
+	defer server.Close()
+	s := New(Config{Log: slog.New(slog.DiscardHandler)}, Settings{})
+	e := Endpoint{URL: server.URL, Secrets: strings.Repeat("A", 32), Concurrency: 1, Timeout: time.Minute}
+	c, err := s.newCourier(httpGroup{Endpoint: e})
+	if err != nil {
+		t.Fatal(err)
+	}
+	c.maxDown = 200 * time.Millisecond
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	err = c.deliver(ctx, ctx, delivery{})
+	if verdict, ok := err.(interface{ ErrorType() string }); !ok || verdict.ErrorType() != string(wire.Postponed) ||
+		ctx.Err() != nil || !strings.Contains(err.Error(), "502") {
+		t.Errorf("got %v", err)
+	}
+	if c, _ := s.newCourier(httpGroup{Endpoint: e, manual: true}); min(c.maxDown, c.maxWait) < time.Hour {
+		t.Errorf("with manual resends, a message is postponed after %v", min(c.maxDown, c.maxWait))
 	}
 }
