@@ -208,7 +208,7 @@ func (d mysql) markRefused(ctx context.Context, tx *Tx, t OutboxTable, r Refusal
 	return failed, nil
 }
 
-func (mysql) purgeOutbox(ctx context.Context, tx *Tx, retention time.Duration) (more bool, err error) {
+func (d mysql) purgeOutbox(ctx context.Context, tx *Tx, retention time.Duration) (more bool, err error) {
 	var (
 		ids   []int64
 		parts []string
@@ -236,7 +236,7 @@ func (mysql) purgeOutbox(ctx context.Context, tx *Tx, retention time.Duration) (
 			return false, err
 		}
 	}
-	return more || len(ids) == batchRows, deleteByKey(ctx, tx, "backstop_outbox", `id IN (`+idList(ids)+`)`)
+	return more || len(ids) == batchRows, d.deleteRows(ctx, tx, ids)
 }
 
 // deleteByKey uses the syntax for several tables, because only that accepts an index.

@@ -19,8 +19,9 @@ import (
 // release looks. Only [OutboxTable.TakeSQLSends] does. An invalid row fails, and keeps that due_at.
 const sqlSendYear = 9000
 
-// sqlBatchRows is larger than a sweep's batch, because each batch waits for the broker.
-const sqlBatchRows = 1000
+// sqlBatchRows is larger than a sweep's batch, because each batch waits for the broker. From 1,000 values,
+// MariaDB turns an IN list into a subquery.
+const sqlBatchRows = 900
 
 // maxSQLSend is the size above which a row is certainly invalid, and is not read.
 const maxSQLSend = wire.MaxBody + 1<<20

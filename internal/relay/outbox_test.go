@@ -204,6 +204,38 @@ func TestASQLSendThatTheBrokerRefusesIsLeftToTheSweepWithItsExchange(t *testing.
 	})
 }
 
+// On a small table, MariaDB prefers to scan, and a scan waits for every row that it passes.
+func TestNeitherPublishingNorPurgingWaitsForASendersOpenTransaction(t *testing.T) {
+	onEachDatabase(t, func(t *testing.T, mysql bool) {
+		s := newSite(t, mysql, "")
+		open, err := s.DB.Begin()
+		must(t, err)
+		defer open.Rollback()
+		_, err = open.Exec(s.sendSQL(), s.own(paid), "open", "{}")
+		must(t, err)
+		table := bizdb.OutboxTable{DB: s.DB}
+		var ids []int64
+		take := func(confirms bool) {
+			s.send(paid, numbered("k", 8)...)
+			_, err := table.TakeSQLSends(t.Context(), bizdb.Routes{s.own(paid): {}}, func(rows []bizdb.Outgoing) []int64 {
+				ids = nil
+				for _, o := range rows {
+					ids = append(ids, o.RowID)
+				}
+				if !confirms {
+					return nil
+				}
+				return ids
+			})
+			must(t, err)
+		}
+		take(true)
+		take(false)
+		must(t, errors.Join(table.MarkPublished(t.Context(), ids), table.Purge(t.Context())))
+		s.awaitStates("no rows")
+	})
+}
+
 func (s *site) channel() *amqp.Channel {
 	s.t.Helper()
 	conn, err := amqp.Dial(s.BrokerURL)
