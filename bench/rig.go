@@ -58,6 +58,7 @@ var contenders = []namedContender{
 	{"guarded-packed", guarded.start},
 	{"sql", startSQL},
 	{"sql-packed", startSQL},
+	{"sql-http", startSQL},
 	{"outbox", startOutbox},
 	{"river", startRiver},
 	{"watermill", startWatermill},

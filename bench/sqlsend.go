@@ -2,7 +2,11 @@ package main
 
 import (
 	"context"
+	"crypto/rand"
 	"database/sql"
+	"net/http"
+	"net/http/httptest"
+	"time"
 
 	"github.com/go-sql-driver/mysql"
 
@@ -34,8 +38,13 @@ func startSQL(r *rig) (contender, error) {
 	if err := b.serve(r.spec()); err != nil {
 		return contender{}, err
 	}
-	service := relay.New(relay.Config{BrokerURL: r.BrokerURL, DB: imsgdb.From(b.store), Open: bizurl.Open, Log: r.log},
-		relay.Settings{Outboxes: []relay.Outbox{{Name: "shop", URL: address}}})
+	settings := relay.Settings{Outboxes: []relay.Outbox{{Name: "shop", URL: address}}}
+	if r.Contender == "sql-http" {
+		settings.Endpoints = []relay.Endpoint{r.startEndpoint()}
+	} else if err := r.startConsumer(); err != nil {
+		return contender{}, err
+	}
+	service := relay.New(relay.Config{BrokerURL: r.BrokerURL, DB: imsgdb.From(b.store), Open: bizurl.Open, Log: r.log}, settings)
 	r.start(func(ctx context.Context) error {
 		service.Run(ctx)
 		return nil
@@ -48,5 +57,20 @@ func startSQL(r *rig) (contender, error) {
 			})
 		},
 		settle: b.settleOutbox,
-	}, r.startConsumer()
+	}, nil
+}
+
+// startEndpoint serves the handler over HTTP, and returns its group with the default settings.
+func (r *rig) startEndpoint() relay.Endpoint {
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+		if err := r.load.handle(req.Header.Get("Backstop-Key")); err != nil {
+			http.Error(w, err.Error(), http.StatusBadRequest)
+		}
+	}))
+	r.onClose(func() error {
+		server.Close()
+		return nil
+	})
+	secret := rand.Text() + rand.Text()
+	return relay.Endpoint{Topic: r.topic, Group: group, URL: server.URL, Secrets: secret, Concurrency: 8, Timeout: 30 * time.Second}
 }

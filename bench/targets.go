@@ -9,8 +9,9 @@ import (
 // target is a goal for the ratio between a contender and a baseline in the same run.
 type target struct {
 	workload, contender, baseline string
-	// A target sets either the lowest ratio of the rates, or the highest ratio of the median latencies.
-	minRate, maxP50 float64
+	// A target sets the lowest ratio of the rates, the highest ratio of the median latencies, or the highest median
+	// latency in milliseconds.
+	minRate, maxP50, maxMillis float64
 }
 
 var targets = []target{
@@ -38,6 +39,8 @@ var targets = []target{
 	{workload: "paced", contender: "joined", baseline: "limit", maxP50: 2},
 	{workload: "paced", contender: "after-commit-packed", baseline: "limit", maxP50: 2},
 	{workload: "paced", contender: "guarded-packed", baseline: "limit", maxP50: 2},
+	{workload: "paced", contender: "sql-http", baseline: "outbox", maxMillis: 150},
+	{workload: "mysql-paced", contender: "sql-http", baseline: "outbox", maxMillis: 150},
 }
 
 func inTarget(workload, contender string) bool {
@@ -72,6 +75,10 @@ func checkTargets(w io.Writer, results []result) {
 }
 
 func (t target) check(contender, baseline result) (finding string, ok bool) {
+	if t.maxMillis > 0 {
+		return fmt.Sprintf("a p50 of %.1f ms, and %s has %.1f ms; the target is under %g ms",
+			contender.P50, t.baseline, baseline.P50, t.maxMillis), contender.P50 < t.maxMillis
+	}
 	if t.maxP50 > 0 {
 		ratio := contender.P50 / baseline.P50
 		return fmt.Sprintf("%.3f times the p50 of %s; the target is at most %g", ratio, t.baseline, t.maxP50), ratio <= t.maxP50

@@ -45,7 +45,8 @@ func (w workload) runs(contender string) bool {
 
 // onMySQL leaves out pgx and River, which have no driver for MySQL, and Watermill, which is set up only for PostgreSQL.
 var onMySQL = []string{
-	"limit", "after-commit", "guarded", "stored", "joined", "after-commit-packed", "guarded-packed", "sql", "sql-packed", "outbox",
+	"limit", "after-commit", "guarded", "stored", "joined", "after-commit-packed", "guarded-packed",
+	"sql", "sql-packed", "sql-http", "outbox",
 }
 
 var workloads = []workload{
