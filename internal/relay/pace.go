@@ -50,7 +50,7 @@ func (p *pacer) wait(ctx context.Context) error {
 }
 
 func (p *pacer) renew(ctx context.Context) error {
-	length := max(pacePeriod/p.gap, 1) * p.gap
+	length := max(pacePeriod.Truncate(p.gap), p.gap)
 	wait, err := p.reserve(ctx, length)
 	if err == nil {
 		p.next = time.Now().Add(wait)

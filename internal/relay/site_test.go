@@ -60,7 +60,7 @@ func newSite(t *testing.T, mysql bool, file string) *site {
 	s.env = map[string]string{
 		"BACKSTOP_AMQP_URL": s.BrokerURL, "BACKSTOP_DATABASE_URL": s.MessageDB.URL, "BACKSTOP_DATABASE_SCHEMA": s.MessageDB.Schema,
 		"BACKSTOP_BUSINESS_DATABASE_URL": s.DatabaseURL, "SHOP_URL": s.DatabaseURL,
-		"PARTNER_URL": s.partner.server.URL + "/hooks/" + urlToken, "PARTNER_SECRET": secret + " " + oldSecret,
+		"PARTNER_URL": s.server.URL + "/hooks/" + urlToken, "PARTNER_SECRET": secret + " " + oldSecret,
 	}
 	s.write(file)
 	return s

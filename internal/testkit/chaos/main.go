@@ -1,6 +1,6 @@
-// Chaos is the fault suite. On private servers, it runs two replicas each of a shop, two consumer groups and
-// "backstop serve". It injects faults into all of them on a schedule generated from a seed, and then checks the
-// result in the business tables. Run it with "make chaos"; docs/guarantees.md describes it.
+// Chaos is the fault suite. On private servers, it runs two replicas each of a shop, two consumer groups, an HTTP
+// group's endpoint and "backstop serve". It injects faults into all of them on a schedule generated from a seed, and
+// then checks the result in the business tables. Run it with "make chaos"; docs/guarantees.md describes it.
 //
 // The shop and the consumers are child processes of this same program; see playRole.
 package main
