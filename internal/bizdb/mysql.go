@@ -93,6 +93,23 @@ func idList(ids []int64) string {
 	return commaList(ids, func(id int64) string { return strconv.FormatInt(id, 10) })
 }
 
+// deleteByKey deletes the rows that have the given primary keys. Each key is a list of SQL values, for the columns.
+//
+// It joins the keys to the table, so that each is one look-up. With a WHERE, MariaDB scans a small table in spite of
+// FORCE INDEX, and then waits for the rows of running transactions.
+func deleteByKey(ctx context.Context, tx *Tx, table string, columns []string, keys [][]string) error {
+	named, equal := make([]string, len(columns)), make([]string, len(columns))
+	for i, column := range columns {
+		named[i], equal[i] = keys[0][i]+" AS "+column, "t."+column+" = k."+column
+	}
+	rows := []string{strings.Join(named, ", ")}
+	for _, key := range keys[1:] {
+		rows = append(rows, strings.Join(key, ", "))
+	}
+	return tx.exec(ctx, `DELETE t FROM (SELECT `+strings.Join(rows, " UNION ALL SELECT ")+`) k
+		STRAIGHT_JOIN `+table+` t FORCE INDEX (PRIMARY) ON `+strings.Join(equal, " AND "))
+}
+
 var createdTable = regexp.MustCompile(`CREATE TABLE IF NOT EXISTS (\w+)`)
 
 // engines returns the storage engine of each table of t, or "" for a missing one.

@@ -4,7 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"fmt"
-	"strings"
+	"strconv"
 	"time"
 
 	"github.com/backstopmq/backstop/internal/wire"
@@ -76,7 +76,7 @@ func (mysql) checkInbox(ctx context.Context, tx *Tx) error {
 
 func (d mysql) purgeInbox(ctx context.Context, tx *Tx, in *GroupInbox) (more bool, err error) {
 	var (
-		keys   []string
+		keys   [][]string
 		newest int64
 	)
 	err = tx.driver.QueryEach(ctx, func(row Row) error {
@@ -85,13 +85,13 @@ func (d mysql) purgeInbox(ctx context.Context, tx *Tx, in *GroupInbox) (more boo
 			generation int
 		)
 		err := row.Scan(&key, &generation, &newest)
-		keys = append(keys, mysqlKey(key, generation))
+		keys = append(keys, []string{hexText(in.Topic), hexText(in.Group), hexText(key), strconv.Itoa(generation)})
 		return err
 	}, fmt.Sprintf(`SELECT %s, generation, %s FROM backstop_inbox FORCE INDEX (backstop_inbox_age)
 		WHERE %s AND handled_at < %s AND octet_length(%[1]s) > 0 ORDER BY handled_at LIMIT %[5]d FOR UPDATE SKIP LOCKED`,
 		keyColumn, micros("handled_at"), in.mysqlGroup(), mysqlAfter(-in.Retention), batchRows))
 	if err == nil && len(keys) > 0 {
-		err = deleteByKey(ctx, tx, "backstop_inbox", in.mysqlGroup()+` AND (`+strings.Join(keys, " OR ")+`)`)
+		err = deleteByKey(ctx, tx, "backstop_inbox", []string{"topic", "group_name", keyColumn, "generation"}, keys)
 	}
 	if err == nil {
 		err = d.advanceMarker(ctx, tx, in, newest)

@@ -3,7 +3,6 @@ package bizdb
 import (
 	"context"
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/backstopmq/backstop/internal/wire"
@@ -54,15 +53,15 @@ func (mysql) orderedKeys(ctx context.Context, tx *Tx, topic string, keys []strin
 }
 
 func (mysql) purgeOrderedKeys(ctx context.Context, tx *Tx, retention time.Duration) (more bool, err error) {
-	old, err := queryAll(ctx, tx.driver, func(row Row, condition *string) error {
+	old, err := queryAll(ctx, tx.driver, func(row Row, values *[]string) error {
 		var topic, key string
 		err := row.Scan(&topic, &key)
-		*condition = mysqlOrderedKey(topic, key)
+		*values = []string{hexText(topic), hexText(key)}
 		return err
 	}, fmt.Sprintf(`SELECT topic, %s FROM backstop_ordered_keys FORCE INDEX (backstop_ordered_keys_age)
 		WHERE sent_at < %s ORDER BY sent_at LIMIT %d FOR UPDATE SKIP LOCKED`, keyColumn, mysqlAfter(-retention), batchRows))
 	if err != nil || len(old) == 0 {
 		return false, err
 	}
-	return len(old) == batchRows, deleteByKey(ctx, tx, "backstop_ordered_keys", strings.Join(old, " OR "))
+	return len(old) == batchRows, deleteByKey(ctx, tx, "backstop_ordered_keys", []string{"topic", keyColumn}, old)
 }

@@ -211,7 +211,7 @@ func (d mysql) markRefused(ctx context.Context, tx *Tx, t OutboxTable, r Refusal
 func (d mysql) purgeOutbox(ctx context.Context, tx *Tx, retention time.Duration) (more bool, err error) {
 	var (
 		ids   []int64
-		parts []string
+		parts [][]string
 	)
 	err = tx.driver.QueryEach(ctx, func(row Row) error {
 		var id, n int64
@@ -223,7 +223,7 @@ func (d mysql) purgeOutbox(ctx context.Context, tx *Tx, retention time.Duration)
 		ids = append(ids, id)
 		// Whole primary keys lock only their own rows. A range would also wait for the row after it.
 		for part := range n {
-			parts = append(parts, fmt.Sprintf("outbox_id = %d AND part = %d", id, part+1))
+			parts = append(parts, []string{fmt.Sprint(id), fmt.Sprint(part + 1)})
 		}
 		return err
 	}, fmt.Sprintf(`SELECT id, parts FROM %s WHERE state = 'published' AND due_at < %s ORDER BY due_at
@@ -232,16 +232,11 @@ func (d mysql) purgeOutbox(ctx context.Context, tx *Tx, retention time.Duration)
 		return false, err
 	}
 	if len(parts) > 0 {
-		if err := deleteByKey(ctx, tx, "backstop_outbox_parts", strings.Join(parts, " OR ")); err != nil {
+		if err := deleteByKey(ctx, tx, "backstop_outbox_parts", []string{"outbox_id", "part"}, parts); err != nil {
 			return false, err
 		}
 	}
 	return more || len(ids) == batchRows, d.deleteRows(ctx, tx, ids)
-}
-
-// deleteByKey uses the syntax for several tables, because only that accepts an index.
-func deleteByKey(ctx context.Context, tx *Tx, table, where string) error {
-	return tx.exec(ctx, `DELETE t FROM `+table+` t FORCE INDEX (PRIMARY) WHERE `+where)
 }
 
 func (mysql) count(ctx context.Context, tx *Tx, c *OutboxCount) error {

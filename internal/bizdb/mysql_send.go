@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	_ "embed"
 	"fmt"
+	"strconv"
 	"strings"
 	"time"
 
@@ -47,12 +48,12 @@ func (mysql) lockSQLSends(ctx context.Context, tx *Tx) ([]sqlSend, error) {
 		bodyColumn, headerBytes, maxHeadersText, byDue, isSQLSend, sqlBatchRows))
 }
 
-// deleteRows joins the IDs to the table, so that each is one look-up. With IN, MariaDB scans a small table in spite of
-// FORCE INDEX, and then waits for the rows of running transactions.
 func (mysql) deleteRows(ctx context.Context, tx *Tx, ids []int64) error {
-	list := strings.ReplaceAll(idList(ids), ", ", " AS id UNION ALL SELECT ")
-	return tx.exec(ctx, `DELETE t FROM (SELECT `+list+` AS id) ids
-		STRAIGHT_JOIN backstop_outbox t FORCE INDEX (PRIMARY) ON t.id = ids.id`)
+	keys := make([][]string, len(ids))
+	for i, id := range ids {
+		keys[i] = []string{strconv.FormatInt(id, 10)}
+	}
+	return deleteByKey(ctx, tx, "backstop_outbox", []string{"id"}, keys)
 }
 
 func (d mysql) leaveToSweep(ctx context.Context, tx *Tx, ids []int64, via wire.Via, wait time.Duration) error {

@@ -249,3 +249,51 @@ func TestMySQLRowIDsAreRightWhileOthersInsert(t *testing.T) {
 	}
 	senders.Wait()
 }
+
+// On a small table, MariaDB prefers to scan, and a scan waits for every row that it passes.
+func TestMySQLPurgesDoNotWaitForAnOpenTransaction(t *testing.T) {
+	t.Parallel()
+	db, ctx := openMySQL(t, "innodb_lock_wait_timeout=1"), t.Context()
+	noError(t, bizdb.CreateOrdering(ctx, db))
+	add := func(tx *sql.Tx, ids ...int) {
+		var inbox, ordered, outbox, parts []string
+		for _, id := range ids {
+			key := fmt.Sprintf("'%d%s'", id, strings.Repeat(" ", id%3))
+			inbox = append(inbox, fmt.Sprintf(`('t', 'g', %s, %d, '2020-01-01')`, key, -id%4))
+			ordered = append(ordered, `('t', `+key+`, '2020-01-01', '')`)
+			outbox = append(outbox, fmt.Sprintf(`(%d, 'published', '2020-01-01', 't', 'k', 1, '2020-01-01', 'copy')`, id))
+			parts = append(parts, fmt.Sprintf(`(%d, 1, '')`, id))
+		}
+		for table, rows := range map[string][]string{
+			"backstop_inbox": inbox, "backstop_ordered_keys": ordered, "backstop_outbox_parts": parts,
+			"backstop_outbox (id, state, due_at, topic, `key`, parts, sent_at, resend)": outbox,
+		} {
+			_, err := tx.Exec(`INSERT INTO ` + table + ` VALUES ` + strings.Join(rows, ", "))
+			noError(t, err)
+		}
+	}
+	open, err := db.Begin()
+	noError(t, err)
+	defer open.Rollback()
+	add(open, 5)
+
+	for _, n := range []int{8, 600} {
+		var ids []int
+		for id := range n {
+			ids = append(ids, 2*id+2)
+		}
+		old, err := db.Begin()
+		noError(t, err)
+		add(old, ids...)
+		noError(t, old.Commit())
+		noError(t, (&bizdb.GroupInbox{DB: db, Topic: "t", Group: "g"}).Purge(ctx))
+		noError(t, bizdb.PurgeOrderedKeys(ctx, db, 0))
+		noError(t, bizdb.OutboxTable{DB: db}.Purge(ctx))
+		var left int
+		noError(t, db.QueryRow(`SELECT (SELECT count(*) FROM backstop_inbox) + (SELECT count(*) FROM backstop_ordered_keys) +
+			(SELECT count(*) FROM backstop_outbox) + (SELECT count(*) FROM backstop_outbox_parts)`).Scan(&left))
+		if left != 1 {
+			t.Errorf("of %d rows in each table, %d are left, want only the inbox's marker", n, left)
+		}
+	}
+}

@@ -86,7 +86,7 @@ func TestSendConsumeAndCancelRefuseAWrongLineBeforeTheyConnect(t *testing.T) {
 		"consume --topic t --group g --count 0":   "set it to 1 or more",
 		"consume --topic t --group a:b --count 1": "not a group name",
 		"cancel --topic t":                        "specify the keys",
-		"schema receipts":                         "outbox or inbox",
+		"schema receipts":                         "outbox, inbox or ordering",
 	} {
 		if got := runLine(t, rootCommand(), nil, strings.Fields(line)...); got.status != statusUsage || !strings.Contains(got.stderr, want) {
 			t.Errorf("%s: got %+v, want %q", line, got, want)
