@@ -25,6 +25,7 @@ func TestEveryFieldOfAMovedCaseIsStored(t *testing.T) {
 		{Kind: cases.Check, Guard: "8", SentAt: time.Unix(2000, 0)},
 		{Kind: cases.Resent},
 		{Kind: cases.DeadLetter, Failure: wire.Postponed, Cause: awkward, Source: wire.FromCopy},
+		{Kind: cases.Awaited, OrderingKey: awkward, Position: 1 << 40},
 		{Kind: cases.Replay},
 		{Kind: cases.Receipt},
 	} {

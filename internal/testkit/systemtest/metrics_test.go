@@ -70,7 +70,8 @@ func TestTheAlertsTheDashboardAndTheManualNameOnlySeriesThatExist(t *testing.T) 
 	db, _ := s.messageDB()
 	must(t, db.RecordIncident(t.Context(), msgdb.Incident{Kind: msgdb.QueueLost, Name: "a-queue"}))
 	s.waitForSeries(`incident_age_seconds{kind="queue-lost",name="a-queue"} .*`, `cases.*`, `parked.*`, `outbox_rows.*`, `try_duration.*`)
-	lines := append(s.scrape(), "backstop_config_refused 0") // only serve has it, and the tests of serve read it
+	// Only serve has these series. Its own tests, and those of package relay, read them.
+	lines := append(s.scrape(), "backstop_config_refused 0", `backstop_outbox_up{outbox="shop"} 1`, "backstop_http_requests_total 0")
 
 	selector, matcher := regexp.MustCompile(`(backstop_[a-z_]+)(\{[^}]*\})?`), regexp.MustCompile(`(\w+)(=~|!~|!=|=)"([^"]*)"`)
 	var manual string
