@@ -108,6 +108,12 @@ var faults = []fault{
 
 	{name: "connection-cut-during-the-publish", ways: everyWay, run: func(v *victim) {
 		v.commitAndLose(testlink.ToServer, v.key)
+		// After a COMMIT, a publish that has not begun yet would fail at once, and be left to the outbox.
+		for _, k := range v.s.kinds {
+			if slices.Contains(inTransaction, v.way) {
+				v.s.awaitLoss(v.line, k.Name)
+			}
+		}
 		v.line.Cut()
 		v.line.Restore()
 		v.finish()
