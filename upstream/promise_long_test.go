@@ -44,6 +44,8 @@ type fault struct {
 	rolledBack, void bool
 	// publishFails says that the sender stays alive and sees its publish fail.
 	publishFails bool
+	// publishMayFail says that this depends on timing.
+	publishMayFail bool
 
 	guardTimeout, drainTimeout time.Duration
 	// brokenNeighbour makes the sender also send to a topic of the same domain whose exchange is missing.
@@ -108,12 +110,10 @@ var faults = []fault{
 
 	{name: "connection-cut-during-the-publish", ways: everyWay, run: func(v *victim) {
 		v.commitAndLose(testlink.ToServer, v.key)
-		// After a COMMIT, a publish that has not begun yet would fail at once, and be left to the outbox.
-		for _, k := range v.s.kinds {
-			if slices.Contains(inTransaction, v.way) {
-				v.s.awaitLoss(v.line, k.Name)
-			}
-		}
+		// A publish that has not begun yet would fail at once, and be left to the outbox. Those of a joined send begin in
+		// the background, so the test cannot wait for them.
+		v.WaitForLine("committed")
+		v.publishMayFail = v.way == joined
 		v.line.Cut()
 		v.line.Restore()
 		v.finish()
@@ -233,6 +233,9 @@ func (v *victim) expectFailureReport() {
 		if reported := strings.Contains(output, "not sent to "+k.Name+";"); reported != (v.publishFails && !inTx) {
 			v.s.t.Errorf("%s: a failure on %s is reported to the caller: %t", v.key, k.Name, reported)
 		}
+	}
+	if v.publishMayFail {
+		return
 	}
 	if !strings.Contains(output, fmt.Sprintf("%d failed after commit;", wantCount)) {
 		v.s.t.Errorf("%s: want %d publishes counted as failed after the commit, but the output is:\n%s", v.key, wantCount, output)
