@@ -45,6 +45,7 @@ func run(ctx context.Context, opts options, faults []fault, dir string, out io.W
 		return nil, err
 	}
 	s.say("all are ready")
+	lifecycle.Sleep(ctx, settleQueue) // the queues are new, and the first fault may crash the broker
 	w := newWatch(s)
 	watching, stop := context.WithCancel(ctx)
 	var watcher sync.WaitGroup
