@@ -16,13 +16,11 @@ const (
 
 // releaseBlocked releases the blocked cases of ordered groups when their turn comes, until ctx ends.
 func (s *Service) releaseBlocked(ctx context.Context) {
-	loop := lifecycle.NewLoop("release blocked cases", s.log)
-	loop.Run(ctx, func(ctx context.Context) error {
+	lifecycle.NewLoop("release blocked cases", s.log).Run(ctx, func(ctx context.Context) error {
 		released, more, err := s.db.ReleaseBlocked(ctx, s.cfg.Grace, s.cfg.Horizon)
 		if err != nil {
 			return err
 		}
-		loop.Up()
 		if released > 0 {
 			lifecycle.Wake(s.waitingDue)
 		}

@@ -36,9 +36,7 @@ func (s *session) handleInTurn(t *turn) {
 		missing, err := s.stillMissing(t, now.missing)
 		if err == nil && len(missing) == 0 {
 			t.delivery.begun.Store(true)
-			if err := s.tryInSlot(batch); err != nil {
-				s.retry(batch, err)
-			}
+			s.process(batch)
 			return
 		}
 		s.slots.Release(1)

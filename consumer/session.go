@@ -82,11 +82,14 @@ func (s *session) startBatches(arrived <-chan *held) {
 // start waits for a concurrency slot, then processes a batch in the background.
 func (s *session) start(until context.Context, batch []*held) {
 	if s.acquire(until, batch) {
-		s.running.Go(func() {
-			if err := s.tryInSlot(batch); err != nil {
-				s.retry(batch, err)
-			}
-		})
+		s.running.Go(func() { s.process(batch) })
+	}
+}
+
+// process tries a batch that has a slot, and continues until the batch is settled or released.
+func (s *session) process(batch []*held) {
+	if err := s.tryInSlot(batch); err != nil {
+		s.retry(batch, err)
 	}
 }
 

@@ -132,7 +132,7 @@ func (o *outbox) run(ctx context.Context) error {
 		o.readBack.last(ctx)
 	})
 	workers.Go(func() { lifecycle.NewLoop("mark outbox rows", log).Run(ctx, o.markConfirmed) })
-	workers.Go(func() { lifecycle.NewLoop("purge the outbox", log).Every(ctx, min(purgeEvery, o.Retention), o.Purge) })
+	workers.Go(func() { o.keepPurging(ctx) })
 	workers.Go(func() { o.purgeOrderedKeys(ctx) })
 	workers.Go(func() { o.sample(ctx) })
 	lifecycle.NewLoop("sweep the outbox", log).Every(ctx, o.SweepEvery, func(ctx context.Context) error {
@@ -141,6 +141,11 @@ func (o *outbox) run(ctx context.Context) error {
 	})
 	workers.Wait()
 	return nil
+}
+
+// keepPurging deletes old published rows until ctx ends.
+func (o *outbox) keepPurging(ctx context.Context) {
+	lifecycle.NewLoop("purge the outbox", o.u.cfg.Log).Every(ctx, min(purgeEvery, o.Retention), o.Purge)
 }
 
 // confirmed queues a row to be marked as published.

@@ -36,9 +36,7 @@ func runRelay(ctx context.Context, cfg bizdb.RelayConfig) error {
 
 	stop := u.publishers.Start()
 	var workers sync.WaitGroup
-	workers.Go(func() {
-		lifecycle.NewLoop("purge the outbox", cfg.Log).Every(ctx, min(purgeEvery, r.Retention), r.Purge)
-	})
+	workers.Go(func() { r.keepPurging(ctx) })
 	workers.Go(func() {
 		lifecycle.NewLoop("sweep the outbox", cfg.Log).Every(ctx, r.SweepEvery, func(ctx context.Context) error {
 			_, err := r.sweep(ctx)

@@ -52,6 +52,9 @@ func (tx *Tx) order(ctx context.Context, batch []Outgoing) error {
 			ordered = append(ordered, &batch[i].Message)
 		}
 	}
+	if len(ordered) == 0 {
+		return nil
+	}
 	// All calls lock in the same order, so two of them cannot deadlock.
 	slices.SortStableFunc(ordered, func(a, b *wire.Message) int { return strings.Compare(a.Order.Key, b.Order.Key) })
 	latest, err := tx.lockAll(ctx, ordered)
@@ -66,11 +69,8 @@ func (tx *Tx) order(ctx context.Context, batch []Outgoing) error {
 }
 
 // lockAll locks the messages' ordering keys, and checks the limits before anything is changed.
-func (tx *Tx) lockAll(ctx context.Context, ordered []*wire.Message) (all map[string]wire.Latest, err error) {
-	if len(ordered) == 0 {
-		return nil, nil
-	}
-	all = map[string]wire.Latest{}
+func (tx *Tx) lockAll(ctx context.Context, ordered []*wire.Message) (map[string]wire.Latest, error) {
+	all := map[string]wire.Latest{}
 	for _, m := range ordered {
 		latest, locked := all[m.Order.Key]
 		if !locked {
@@ -83,8 +83,9 @@ func (tx *Tx) lockAll(ctx context.Context, ordered []*wire.Message) (all map[str
 			}
 			all[m.Order.Key] = latest
 		}
-		if _, next := latest.Append(*m); next.Check() != nil {
-			return nil, OrderLimitError{fmt.Errorf("ordering key %q: %w", m.Order.Key, next.Check())}
+		_, next := latest.Append(*m)
+		if err := next.Check(); err != nil {
+			return nil, OrderLimitError{fmt.Errorf("ordering key %q: %w", m.Order.Key, err)}
 		}
 	}
 	return all, nil
