@@ -132,6 +132,8 @@
         <version>3.5.4</version>
         <configuration>
           <argLine>-XX:TieredStopAtLevel=1 -XX:+UseSerialGC</argLine>
+          <!-- The tests named *IT need servers, so only "make test-java" runs them. -->
+          <redirectTestOutputToFile>true</redirectTestOutputToFile>
           <classpathDependencyExcludes>
             <exclude>${other.jackson}:jackson-databind</exclude>
             <exclude>${other.health}</exclude>

@@ -66,9 +66,7 @@ final class Broker {
 
     /** Publishes the check of a message whose transaction has not committed yet. */
     CompletableFuture<Void> guardedCheck(WireMessage m, String guard) {
-        Map<String, Object> check = m.check(json);
-        check.put("guard", guard);
-        return item(new Head("check", m.topic, "", ":guarded"), check, true, Deadline.now());
+        return item(new Head("check", m.topic, "", ":guarded"), m.guardedCheck(json, guard), true, Deadline.now());
     }
 
     CompletableFuture<Void> cancel(String topic, String key, Deadline deadline) {

@@ -23,7 +23,6 @@ import org.springframework.core.task.SimpleAsyncTaskExecutor;
 
 /** Runs one of the application's listener methods, and reports each result to the callback service. */
 final class Listener {
-    private static final String PACK = "application/vnd.backstop.pack";
     private static final long FIRST_RETRY_MILLIS = 50;
     private static final long LONGEST_RETRY_MILLIS = 1000;
     /** Without a confirm for its dead letter in this time, a message is rejected instead. */
@@ -74,7 +73,7 @@ final class Listener {
 
     /** Takes a delivery. This never waits for the method, so that hold events cover every prefetched message. */
     void receive(HeldMessage h) {
-        if (PACK.equals(h.properties.getContentType())) {
+        if (Wire.PACK.equals(h.properties.getContentType())) {
             rareLog.warn(
                     "Group {} cannot read packs, so each message is resent alone, which is slow; turn off \"pack\" on {}",
                     group,

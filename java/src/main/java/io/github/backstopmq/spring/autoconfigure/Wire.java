@@ -11,6 +11,7 @@ import org.springframework.util.Assert;
 
 /** The names and limits of the wire format. Each check throws an IllegalArgumentException with the remedy. */
 final class Wire {
+    static final String PACK = "application/vnd.backstop.pack";
     static final int MAX_BODY = 8 << 20;
     static final int MAX_COUNT = Integer.MAX_VALUE / 2;
     /** The last millisecond of the year 9999. */

@@ -177,6 +177,12 @@ final class WireMessage {
         return item;
     }
 
+    Map<String, Object> guardedCheck(Json json, String guard) {
+        Map<String, Object> item = check(json);
+        item.put("guard", guard);
+        return item;
+    }
+
     private static void putUnlessZero(Map<String, Object> map, String name, long value) {
         if (value != 0) {
             map.put(name, value);
