@@ -1,5 +1,5 @@
 .DEFAULT_GOAL := help
-.PHONY: help build dist run console lucky tasks test test-all chaos fuzz bench lint generate verify
+.PHONY: help build dist run console lucky tasks test test-all test-java chaos fuzz bench lint generate verify
 
 # Most tests wait for a server, so more run in parallel than there are cores. Many more would be slower on two cores,
 # because each test's callback service polls the servers for as long as the test runs.
@@ -18,6 +18,7 @@ LONG_PACKAGES = $(filter $(patsubst %/,%,$(dir $(LONG_FILES))),$(subst $(shell g
 # This test writes about 15 GB, so it runs alone. Otherwise it can stall the other tests' broker for long enough to
 # break it: see "All queues fail with noproc" in docs/servers.md.
 DISK_TEST = TestServeHandlesABacklogOfTheLargestMessages
+MAVEN_TEST = mvn --batch-mode --no-transfer-progress --file java -Dtest='*Test,*IT'
 FUZZTIME ?= 20s
 CONSOLE_LISTEN ?= 127.0.0.1:8080
 
@@ -38,7 +39,7 @@ CHAOS_FLAGS = $(if $(DB),-db=$(DB)) $(if $(SEED),-seed=$(SEED)) $(if $(DURATION)
 unexport BACKSTOP_AMQP_URL BACKSTOP_DATABASE_URL BACKSTOP_DATABASE_SCHEMA BACKSTOP_MYSQL_DSN
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-9s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-10s %s\n", $$1, $$2 }' Makefile
 
 build: ## Build the programs into bin/
 	@scripts/setup go
@@ -79,7 +80,7 @@ test: build ## Run the quick tests, with the race detector, on private servers
 	@scripts/setup cc servers mariadb
 	$(RACE_TEST) $(TESTFLAGS) $(PACKAGES)
 
-test-all: build ## Run the long tests with the race detector, then every test on RabbitMQ 4 and MySQL 8
+test-all: build test-java ## Run the Java tests, the long tests with the race detector, then every test on RabbitMQ 4 and MySQL 8
 	@scripts/setup cc servers pgbouncer mariadb java chromium promtool python rabbitmq-4 mysql-8
 	cd examples/python && export PATH="$(CURDIR)/.tools/python/bin:$$PATH" && ruff check && ruff format --check && mypy .
 	@echo "running the long tests with the race detector"
@@ -87,6 +88,12 @@ test-all: build ## Run the long tests with the race detector, then every test on
 	PATH="$(RABBITMQ_4)/bin:$(MYSQL_8)/bin:$$PATH" bin/backstop dev --mysql -- go test -count=1 -tags slow -skip $(DISK_TEST) $(TESTFLAGS) $(PACKAGES)
 	PATH="$(RABBITMQ_4)/bin:$$PATH" bin/backstop dev -- go test -count=1 -tags slow -run $(DISK_TEST) ./cmd/backstop
 	go -C bench test -count=1 ./...
+
+# The second run tests the classes of the first, because users of both versions get the same jar.
+test-java: build ## Check the Spring Boot starter, and test it on Spring Boot 3.5 and 4
+	@scripts/setup servers mariadb java rabbitmq-4 mysql-8
+	bin/backstop dev --mysql -- $(MAVEN_TEST) -Plint clean spotless:check test
+	PATH="$(RABBITMQ_4)/bin:$(MYSQL_8)/bin:$$PATH" bin/backstop dev --mysql -- $(MAVEN_TEST) -Dboot4 surefire:test
 
 chaos: build ## Run the fault suite; SEED, DURATION and DB choose the run
 	@scripts/setup servers $(if $(filter mysql,$(DB)),mariadb)

@@ -3,6 +3,11 @@ package io.github.backstopmq.spring;
 import static org.assertj.core.api.Assertions.assertThat;
 
 import io.github.backstopmq.spring.autoconfigure.Golden;
+import jakarta.servlet.Filter;
+import jakarta.servlet.FilterChain;
+import jakarta.servlet.ServletRequest;
+import jakarta.servlet.ServletResponse;
+import jakarta.servlet.http.HttpServletResponse;
 import java.net.ConnectException;
 import java.net.http.HttpClient;
 import java.net.http.HttpRequest;
@@ -20,6 +25,7 @@ import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
 import org.junit.jupiter.params.provider.ValueSource;
+import org.springframework.core.annotation.Order;
 
 /** The resend endpoint, called over HTTP. */
 class EndpointIT {
@@ -46,13 +52,22 @@ class EndpointIT {
         }
     }
 
+    /** Refuses every request, at the place that Spring Security has among the filters. */
+    @Order(-100)
+    static class Login implements Filter {
+        @Override
+        public void doFilter(ServletRequest request, ServletResponse response, FilterChain chain) {
+            ((HttpServletResponse) response).setStatus(403);
+        }
+    }
+
     private final HttpClient client = HttpClient.newHttpClient();
     private Site site;
 
     @BeforeAll
     void start() throws Exception {
         site = new Site(Site.Db.POSTGRESQL).withTables().serve("paid: groups: [billing]");
-        site.start(List.of(Loader.class), "spring.jackson.property-naming-strategy=UPPER_SNAKE_CASE");
+        site.start(List.of(Loader.class, Login.class), "spring.jackson.property-naming-strategy=UPPER_SNAKE_CASE");
     }
 
     @AfterAll
@@ -137,6 +152,11 @@ class EndpointIT {
                 post(RESEND, Site.TOKEN, "{\"topic\": \"orders-sample.paid\", \"group\": \"billing\", " + fields + "}");
         assertThat(got.body()).contains(text);
         assertThat(got.statusCode()).isEqualTo(status);
+    }
+
+    @Test
+    void leavesOtherPathsToTheApplication() throws Exception {
+        assertThat(post("/orders", Site.TOKEN, "{}").statusCode()).isEqualTo(403);
     }
 
     @Test

@@ -18,6 +18,7 @@ import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.CopyOnWriteArrayList;
 import java.util.concurrent.CountDownLatch;
 import java.util.concurrent.FutureTask;
+import java.util.concurrent.LinkedBlockingQueue;
 import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.concurrent.atomic.AtomicReference;
 import org.junit.jupiter.api.AfterAll;
@@ -27,6 +28,8 @@ import org.springframework.beans.factory.annotation.Autowired;
 import org.springframework.context.ConfigurableApplicationContext;
 import org.springframework.dao.DataAccessException;
 import org.springframework.jdbc.core.JdbcTemplate;
+import org.springframework.transaction.support.TransactionSynchronization;
+import org.springframework.transaction.support.TransactionSynchronizationManager;
 
 abstract class ListeningIT {
     static class OnPostgreSqlIT extends ListeningIT {
@@ -152,6 +155,26 @@ abstract class ListeningIT {
         });
         shared.awaitEffects("flaky", 1);
         assertThat(billing.attempts("flaky")).containsExactly(0, 0);
+    }
+
+    @Test
+    void idleLimitAppliesOnlyDuringTheListenersTransaction() throws Exception {
+        String query = db == Site.Db.MYSQL
+                ? "SELECT @@wait_timeout"
+                : "SELECT extract(epoch FROM current_setting('idle_in_transaction_session_timeout')::interval)::integer";
+        var limits = new LinkedBlockingQueue<Integer>();
+        Runnable read = () -> limits.add(billing.jdbc.queryForObject(query, Integer.class));
+        shared.send("idle", d -> {
+            read.run();
+            TransactionSynchronizationManager.registerSynchronization(new TransactionSynchronization() {
+                @Override
+                public void afterCompletion(int status) {
+                    read.run(); // on the same connection
+                }
+            });
+        });
+        assertThat(limits.take()).isBetween(121, 122);
+        assertThat(limits.take()).isEqualTo(site.sql.queryForObject(query, Integer.class));
     }
 
     @Test

@@ -23,6 +23,7 @@ import org.junit.jupiter.api.AfterAll;
 import org.junit.jupiter.api.BeforeAll;
 import org.junit.jupiter.api.Test;
 import org.springframework.beans.factory.annotation.Autowired;
+import org.springframework.beans.factory.annotation.Value;
 import org.springframework.dao.DataAccessException;
 import org.springframework.orm.jpa.JpaTransactionManager;
 import org.springframework.transaction.PlatformTransactionManager;
@@ -73,6 +74,9 @@ abstract class OrmIT {
         @Autowired
         private Effects effects;
 
+        @Value("${domain}.paid")
+        private String paid;
+
         /** JPA inserts the row while it commits, which is after the guard's check. */
         @Transactional
         void save(String id, Runnable whenInserted, String topic, String key) {
@@ -99,6 +103,9 @@ abstract class OrmIT {
         @Transactional
         void on(Delivery<Order> delivery) throws Exception {
             effects.add(delivery.key() + " " + delivery.body().cents());
+            if (delivery.key().equals("chain")) {
+                backstop.send(paid, "chained", new Order("chained", 1));
+            }
             if (delivery.key().equals("resent") && delivery.attempt() == 0) {
                 throw new Exception("a checked exception");
             }
@@ -164,6 +171,13 @@ abstract class OrmIT {
         mayCommit.countDown();
         sale.get();
         assertThat(site.awaitCase("slow", "handled")).isNotEmpty();
+    }
+
+    @Test
+    void listenerCanSendGuardedInItsInboxTransaction() {
+        backstop.send(paid, "chain", new Order("chain", 1));
+        await().until(() -> site.count("effects", "chained 1") == 1);
+        assertThat(site.outbox("state", "chained")).isEmpty();
     }
 
     @Test

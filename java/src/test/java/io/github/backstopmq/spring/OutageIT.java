@@ -101,6 +101,9 @@ abstract class OutageIT {
         site.brokerLink.cut();
         sell("paid", "down guarded");
         sell("booked", "down stored");
+        var large = new Order("x".repeat(600_000), 1); // MySQL stores it in parts
+        transactions.executeWithoutResult(
+                tx -> app.getBean(Backstop.class).send(site.topic("booked"), "down large", large));
         assertThat(site.outbox("resend", "down guarded")).containsExactly("loader");
         assertThatThrownBy(
                         () -> app.getBean(Backstop.class).send(site.topic("paid"), "down outside", new Order("1", 1)))
@@ -113,8 +116,13 @@ abstract class OutageIT {
         site.brokerLink.restore();
         shop.awaitFirst("down guarded");
         shop.awaitFirst("down stored");
+        assertThat(shop.awaitFirst("down large").body().equals(large)).isTrue();
         // The rows are marked, and purged after their retention.
-        await().until(() -> site.outbox("state", "down guarded").isEmpty());
+        await().until(() -> site.outbox("state", "down large").isEmpty());
+        if (db == Site.Db.MYSQL) {
+            assertThat(site.sql.queryForList("SELECT part FROM backstop_outbox_parts"))
+                    .isEmpty();
+        }
     }
 
     @Test

@@ -22,6 +22,8 @@ import java.util.List;
 import java.util.Map;
 import java.util.Objects;
 import java.util.Random;
+import java.util.concurrent.Callable;
+import java.util.concurrent.CopyOnWriteArrayList;
 import java.util.function.Consumer;
 import org.junit.jupiter.api.AfterAll;
 import org.junit.jupiter.api.BeforeAll;
@@ -52,7 +54,7 @@ abstract class SendingIT {
         }
     }
 
-    /** Topics that have a loader, but on which a check is not enough. */
+    /** These loaders find nothing. */
     static class MoreLoaders {
         @BackstopLoader("${domain}.blind")
         Map<String, Order> blind(List<String> keys) {
@@ -61,6 +63,11 @@ abstract class SendingIT {
 
         @BackstopLoader("${domain}.adopted")
         Map<String, Order> adopted(List<String> keys) {
+            return Map.of();
+        }
+
+        @BackstopLoader("${domain}.forgetful")
+        Map<String, Order> forgetful(List<String> keys) {
             return Map.of();
         }
 
@@ -96,6 +103,7 @@ abstract class SendingIT {
                 Shop.TOPICS[1],
                 "unread: ",
                 "full: ",
+                "forgetful: upstream: shop",
                 "hot: upstream: shop",
                 "blind: upstream: shop, groups: [{name: g, receipts: false}]",
                 "adopted: upstream: shop, routing_key: legacy, exchange: " + site.domain);
@@ -356,7 +364,22 @@ abstract class SendingIT {
     }
 
     @Test
-    void transactionWithManySendsStoresThoseThatItCannotKeep() {
+    void faultyLoaderDoesNotMakeALostMessageLookRolledBack() throws Exception {
+        try (Channel losing = site.channel()) {
+            losing.basicConsume(site.queue("forgetful"), true, (tag, message) -> {}, tag -> {});
+            inTx(tx -> shop.sell(site.topic("forgetful"), "forgotten"));
+            assertThat(site.outbox("state", "forgotten")).isEmpty();
+            site.awaitCase("forgotten", "dead");
+        }
+    }
+
+    @Test
+    void manySendsAreStoredPastTheLimitAndTheirSuccessEventsShareFrames() throws Exception {
+        var frames = new CopyOnWriteArrayList<String>();
+        Channel tap = site.channel();
+        String copies = tap.queueDeclare().getQueue();
+        tap.queueBind(copies, "backstop." + site.domain + ".callback", "");
+        tap.basicConsume(copies, true, (tag, frame) -> frames.add(new String(frame.getBody(), UTF_8)), tag -> {});
         inTx(tx -> {
             for (int i = 0; i <= 1000; i++) {
                 backstop.send(paid, "many " + i, new Order("1", i));
@@ -367,6 +390,13 @@ abstract class SendingIT {
         }
         assertThat(site.outbox("resend", "many 999")).isEmpty();
         assertThat(site.outbox("resend", "many 1000")).containsExactly("copy");
+
+        Callable<List<String>> events = () -> frames.stream()
+                .filter(f -> f.contains("\"success\"") && f.contains("many "))
+                .toList();
+        assertThat(await().until(events, all -> String.join("", all).split("many ", -1).length > 1001))
+                .hasSizeLessThan(800);
+        tap.close();
     }
 
     @Test

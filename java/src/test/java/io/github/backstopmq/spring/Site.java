@@ -28,7 +28,7 @@ import org.springframework.jdbc.core.JdbcTemplate;
 import org.springframework.jdbc.datasource.DriverManagerDataSource;
 
 /**
- * One test class's Backstop on the real servers: a domain, a business database and a "backstop serve". Applications reach
+ * One test's Backstop on the real servers: a domain, a business database and a "backstop serve". Applications reach
  * the servers through links. Run such tests under "backstop dev --mysql".
  */
 final class Site implements AutoCloseable {
@@ -133,7 +133,7 @@ final class Site implements AutoCloseable {
         return this;
     }
 
-    /** Starts "backstop serve". Each topic is written as "name: settings", and has the group "g" unless it names any. */
+    /** Starts "backstop serve". Write each topic as "name: settings". Its default group is "g". */
     Site serve(String... topics) throws Exception {
         var yaml = new StringBuilder("grace: 1s\nupstreams: {shop: {token_env: TOKEN, url: \"http://127.0.0.1:")
                 .append(endpointLink.port())

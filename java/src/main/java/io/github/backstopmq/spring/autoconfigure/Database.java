@@ -118,7 +118,7 @@ final class Database {
      */
     String requirePrimary(String moreColumns) {
         String readOnly = isMySql()
-                ? "concat(@@read_only, @@innodb_read_only) NOT IN ('00', 'OFFOFF', '0OFF', 'OFF0')"
+                ? "concat(@@read_only) NOT IN ('0', 'OFF') OR concat(@@innodb_read_only) NOT IN ('0', 'OFF')"
                 : "current_setting('transaction_read_only')::boolean";
         return jdbc.queryForObject("SELECT " + readOnly + moreColumns, (row, number) -> {
             if (row.getBoolean(1)) {
@@ -128,6 +128,11 @@ final class Database {
             }
             return row.getString(row.getMetaData().getColumnCount());
         });
+    }
+
+    /** Throws if PostgreSQL's transaction has failed. The driver would report its COMMIT as a success. */
+    void requireNotFailed() {
+        jdbc.execute("SELECT 1");
     }
 
     /** Returns the connection of the current transaction. */

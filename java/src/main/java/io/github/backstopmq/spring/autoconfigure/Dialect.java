@@ -13,8 +13,8 @@ import java.util.Locale;
 import org.springframework.jdbc.core.SqlParameterValue;
 
 /**
- * The differences in SQL between the databases. Times are passed as UTC text and read as numbers, and MySQL gets text as
- * bytes. So a statement means the same with any time zone and character set.
+ * The differences in SQL between the databases. Times are passed as UTC text and read as numbers, and MySQL gets text
+ * as bytes. So a statement means the same with any time zone and character set.
  */
 enum Dialect {
     POSTGRESQL("key", "now()", "(?::text || '+00')::timestamptz", "backstop schema"),

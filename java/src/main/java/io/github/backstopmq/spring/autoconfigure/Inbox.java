@@ -9,7 +9,7 @@ import org.springframework.transaction.PlatformTransactionManager;
 import org.springframework.transaction.TransactionStatus;
 import org.springframework.transaction.support.DefaultTransactionDefinition;
 
-/** One group's rows of backstop_inbox. The row with the empty key, the marker, has the time of the newest purged row. */
+/** One group's rows of backstop_inbox. The marker, a row with the empty key, has the time of the newest purged row. */
 final class Inbox {
     /** The database is the cause of a failure, and not the message. So the failure does not use a try. */
     static final class UnavailableException extends RuntimeException {
@@ -108,23 +108,32 @@ final class Inbox {
             manager.commit(status);
         }
 
-        /** Runs the work, and throws if it has caught an exception that ended the transaction. */
+        /** Runs the work, and makes the commit fail if the work has caught an exception that ended the transaction. */
         private void runWork() throws Throwable {
+            TransactionSends sends = TransactionSends.current();
             if (!db.isMySql()) {
+                sends.checkLast(db::requireNotFailed);
                 work.run();
-                db.jdbc.execute("SELECT 1"); // the driver would report the COMMIT of a failed transaction as a success
                 return;
             }
             db.jdbc.execute("SAVEPOINT backstop_inbox");
+            sends.checkLast(() -> {
+                releaseSavepoint();
+                if (endedEarly) {
+                    throw new BackstopException("the database ended the listener's transaction early, because of a"
+                            + " deadlock or of a statement that commits; do not catch a deadlock");
+                }
+            });
             try {
                 work.run();
-            } finally {
-                endedEarly = !db.release("backstop_inbox");
+            } catch (Throwable e) {
+                releaseSavepoint();
+                throw e;
             }
-            if (endedEarly) {
-                throw new BackstopException("the database ended the listener's transaction early, because of a deadlock"
-                        + " or of a statement that commits; do not catch a deadlock");
-            }
+        }
+
+        private void releaseSavepoint() {
+            endedEarly = !db.release("backstop_inbox");
         }
     }
 

@@ -75,7 +75,7 @@ final class Listener {
     void receive(HeldMessage h) {
         if (Wire.PACK.equals(h.properties.getContentType())) {
             rareLog.warn(
-                    "Group {} cannot read packs, so each message is resent alone, which is slow; turn off \"pack\" on {}",
+                    "Group {} cannot read packs, so each message is slowly resent alone; turn off \"pack\" on {}",
                     group,
                     topic);
             h.settle(false);

@@ -67,7 +67,7 @@ final class Publisher implements AutoCloseable {
     }
 
     private static int headerBytes(Publish p) {
-        int bytes = 0; // a header that is a table counts as its text
+        int bytes = 0;
         for (var header : p.properties.getHeaders().entrySet()) {
             bytes +=
                     header.getKey().length() + String.valueOf(header.getValue()).length();

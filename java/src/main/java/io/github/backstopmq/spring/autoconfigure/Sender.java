@@ -115,8 +115,8 @@ final class Sender implements Backstop {
         TransactionSends sends = TransactionSends.current();
         if (sends == null) {
             throw new BackstopException(subject("use", topic, key) + "Backstop cannot join this transaction; use a JDBC"
-                    + " or JPA transaction manager that is a bean and manages the primary DataSource, or call Backstop"
-                    + " after the commit");
+                    + " or JPA transaction manager that is a bean and manages the primary DataSource. In code that runs"
+                    + " after a commit, use Propagation.REQUIRES_NEW");
         }
         if (sends.hasEnded()) {
             return null;

@@ -28,8 +28,8 @@ final class Topics {
     }
 
     /**
-     * Throws if the broker says that a topic does not exist. It asks with a frame of no checks, until the topic has been
-     * seen once. If the broker does not answer, the topic is assumed to exist, so that commits go on.
+     * Throws if the broker says that a topic does not exist. It asks with a frame of no checks, until the topic has
+     * been seen once. If the broker does not answer, the topic is assumed to exist, so that commits go on.
      */
     void require(String topic) {
         if (publisher.outage() != null) {

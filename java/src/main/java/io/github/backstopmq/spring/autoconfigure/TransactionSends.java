@@ -27,6 +27,7 @@ final class TransactionSends implements TransactionSynchronization {
 
     private GuardedSends guarded;
     private long guardedBytes;
+    private Runnable lastCheck;
     private boolean committing;
     private boolean ended;
 
@@ -78,6 +79,11 @@ final class TransactionSends implements TransactionSynchronization {
         rows.add(shared.outbox.table.insert(m));
     }
 
+    /** Sets a check for the moment before the COMMIT. The sends have finished with their savepoints by then. */
+    void checkLast(Runnable check) {
+        lastCheck = check;
+    }
+
     void cancel(Runnable cancellation) {
         cancellations.add(cancellation);
     }
@@ -101,13 +107,18 @@ final class TransactionSends implements TransactionSynchronization {
     /** Ensures that each guarded send has a confirmed check or an outbox row. An exception prevents the COMMIT. */
     void prepare() {
         committing = true;
-        if (guarded == null) {
-            if (!cancellations.isEmpty()) {
-                shared.db.jdbc.execute("SELECT 1"); // PostgreSQL fails this if the COMMIT would be a rollback
-            }
-            return;
+        String guard = guarded == null ? null : guarded.prepare();
+        if (lastCheck != null) {
+            lastCheck.run();
+        } else if (guard == null && !cancellations.isEmpty()) {
+            shared.db.requireNotFailed();
         }
-        String guard = guarded.prepare();
+        if (guard != null) {
+            awaitChecks(guard);
+        }
+    }
+
+    private void awaitChecks(String guard) {
         Deadline deadline = Deadline.after(shared.guardTimeout);
         Function<WireMessage, CompletableFuture<Void>> check = m -> check(m, guard);
         var doubtfulChecks = guarded.doubtful.stream().map(check).toList();
