@@ -14,7 +14,7 @@ final class Link implements AutoCloseable {
     private volatile String host;
     private volatile int target;
     private volatile boolean down;
-    private volatile boolean frozen;
+    private final Set<Socket> frozen = ConcurrentHashMap.newKeySet();
 
     Link(String host, int target) throws IOException {
         pointAt(host, target);
@@ -43,21 +43,21 @@ final class Link implements AutoCloseable {
         }
     }
 
-    /** Keeps the connections open, but passes no data. */
+    /** Keeps the present connections open, but stops reading from them. New connections work. */
     void freeze() {
-        frozen = true;
+        frozen.addAll(sockets);
     }
 
     void restore() {
         down = false;
-        frozen = false;
+        frozen.clear();
     }
 
     @Override
     public void close() throws IOException {
         server.close();
         cut();
-        frozen = false;
+        frozen.clear();
     }
 
     private void serve(Socket client) throws Exception {
@@ -79,7 +79,7 @@ final class Link implements AutoCloseable {
             to.setTcpNoDelay(true);
             byte[] buffer = new byte[64 << 10];
             for (int n; (n = from.getInputStream().read(buffer)) >= 0; ) {
-                while (frozen) {
+                while (frozen.contains(from) || frozen.contains(to)) {
                     Thread.sleep(10);
                 }
                 to.getOutputStream().write(buffer, 0, n);

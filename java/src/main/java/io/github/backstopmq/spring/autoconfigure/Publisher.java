@@ -13,10 +13,12 @@ import java.util.Objects;
 import java.util.concurrent.BlockingQueue;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ExecutionException;
+import java.util.concurrent.Executors;
 import java.util.concurrent.LinkedBlockingQueue;
 import java.util.concurrent.Semaphore;
 import java.util.concurrent.TimeoutException;
 import java.util.function.Supplier;
+import org.springframework.amqp.rabbit.connection.AbstractConnectionFactory;
 import org.springframework.amqp.rabbit.connection.ConnectionFactory;
 
 /**
@@ -47,8 +49,21 @@ final class Publisher implements AutoCloseable {
 
     Publisher(ConnectionFactory application) {
         factory = Objects.requireNonNullElse(application.getPublisherConnectionFactory(), application);
+        if (factory instanceof AbstractConnectionFactory spring) {
+            allowClosingBlockedSockets(spring.getRabbitConnectionFactory());
+        }
         thread.setDaemon(true);
         thread.start();
+    }
+
+    /**
+     * After missed heartbeats, the client waits for the channel's lock before it closes the socket, and a write that is
+     * blocked on that socket holds the lock. Only with a shutdown executor does that wait have a timeout.
+     */
+    private static void allowClosingBlockedSockets(com.rabbitmq.client.ConnectionFactory client) {
+        if (client.params(null).getShutdownExecutor() == null) {
+            client.setShutdownExecutor(Executors.newCachedThreadPool(Periodic.daemons("backstop-close-")));
+        }
     }
 
     /** Returns why the broker is known to be unavailable, or null. */

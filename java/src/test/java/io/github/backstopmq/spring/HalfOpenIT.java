@@ -1,0 +1,26 @@
+package io.github.backstopmq.spring;
+
+import static org.assertj.core.api.Assertions.assertThat;
+
+import com.rabbitmq.client.Channel;
+import java.util.List;
+import org.junit.jupiter.api.Test;
+
+class HalfOpenIT {
+    @Test
+    void sendGetsThroughAfterItsWriteHasBlockedOnASilentlyBrokenConnection() throws Exception {
+        try (var site = new Site(Site.Db.POSTGRESQL).serve("paid: ");
+                Channel channel = site.channel()) {
+            Backstop backstop = site.start(
+                            List.of(),
+                            "spring.main.web-application-type=none",
+                            "spring.rabbitmq.requested-heartbeat=3s",
+                            "backstop.send-timeout=60s")
+                    .getBean(Backstop.class);
+            backstop.send(site.topic("paid"), "small", 1);
+            site.brokerLink.freeze();
+            backstop.send(site.topic("paid"), "larger than the socket's buffers", new byte[8 << 20]);
+            assertThat(channel.messageCount(site.queue("paid"))).isGreaterThanOrEqualTo(2);
+        }
+    }
+}
