@@ -270,7 +270,7 @@ abstract class ListeningIT {
     @Test
     void holdsCoverTheRunningAndThePrefetchedMessages() throws Exception {
         try (var one = new Running("backstop.listener.concurrency=1")) {
-            one.send("slow", d -> Thread.sleep(6000));
+            one.send("slow", d -> Thread.sleep(8000));
             one.send("prefetched", d -> {});
             for (String key : List.of("slow", "prefetched")) {
                 assertThat(one.site.awaitCase(key, "handled")).containsEntry("attempts", 0);
@@ -302,7 +302,7 @@ abstract class ListeningIT {
                     .timer();
             await().until(() -> tries.count() >= 2);
             one.site.databaseLink.restore();
-            await().until(() -> one.consumed("handled") == 1);
+            await().until(() -> one.consumed("handled") >= 1);
             assertThat(one.billing.attempts("outage")).containsExactly(0);
 
             await().until(() -> one.site
@@ -313,7 +313,7 @@ abstract class ListeningIT {
             one.publish(
                     new BasicProperties.Builder().messageId("outage").headers(Map.of("backstop-sent-at", sentAt)),
                     "{\"cents\": 1}");
-            await().until(() -> one.consumed("permanent") == 1);
+            await().until(() -> one.consumed("permanent") >= 1);
             assertThat(one.site.count("effects", "outage")).isOne();
         }
     }

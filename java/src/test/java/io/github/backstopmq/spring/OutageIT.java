@@ -109,7 +109,8 @@ abstract class OutageIT {
                         () -> app.getBean(Backstop.class).send(site.topic("paid"), "down outside", new Order("1", 1)))
                 .isInstanceOf(BackstopException.class)
                 .hasMessageContaining("the broker is unavailable");
-        assertThat(health()).contains("DOWN", "the broker is unavailable", site.queue("paid"));
+        await().untilAsserted(
+                        () -> assertThat(health()).contains("DOWN", "the broker is unavailable", site.queue("paid")));
         await().until(() -> gauge("pending") >= 2);
         assertThat(site.outbox("refusals", "down stored")).containsExactly("0");
 

@@ -144,7 +144,7 @@ abstract class SendingIT {
     /** Waits for a message that is sent later, and takes longer than a check, a grace and a resend. */
     private void assertNeverSent(String... keys) {
         String later = "after " + keys[0];
-        backstop.send(paid, later, Outgoing.of(new Order(later, 0)).withDelay(Duration.ofSeconds(4)));
+        backstop.send(paid, later, Outgoing.of(new Order(later, 0)).withDelay(Duration.ofSeconds(6)));
         shop.awaitFirst(later);
         for (String key : keys) {
             assertThat(shop.received(key)).as(key).isEmpty();
@@ -325,12 +325,7 @@ abstract class SendingIT {
 
     @Test
     void delayedMessageIsNotEarlyAndOnlyACommittedCancellationStopsIt() {
-        Instant due = Instant.now().plusSeconds(15);
-        Outgoing delayed = Outgoing.of(new Order("1", 5)).withNotBefore(due);
-        for (String key : List.of("cancelled", "cancelled in tx", "cancel rolled back", "cancel in nested")) {
-            backstop.send(paid, key, delayed);
-        }
-        inTx(tx -> backstop.send(paid, "delayed in tx", delayed));
+        // A cancellation may come before its message, so nothing here depends on the machine's speed.
         backstop.cancel(paid, "cancelled");
         inTx(tx -> {
             backstop.cancel(paid, "cancelled in tx");
@@ -343,6 +338,12 @@ abstract class SendingIT {
             backstop.cancel(paid, "cancel rolled back");
             tx.setRollbackOnly();
         });
+        Instant due = Instant.now().plusSeconds(3);
+        Outgoing delayed = Outgoing.of(new Order("1", 5)).withNotBefore(due);
+        for (String key : List.of("cancelled", "cancelled in tx", "cancel rolled back", "cancel in nested")) {
+            backstop.send(paid, key, delayed);
+        }
+        inTx(tx -> backstop.send(paid, "delayed in tx", delayed));
 
         shop.awaitFirst("delayed in tx");
         assertThat(Instant.now()).isAfter(due);
