@@ -18,7 +18,7 @@ LONG_PACKAGES = $(filter $(patsubst %/,%,$(dir $(LONG_FILES))),$(subst $(shell g
 # This test writes about 15 GB, so it runs alone. Otherwise it can stall the other tests' broker for long enough to
 # break it: see "All queues fail with noproc" in docs/servers.md.
 DISK_TEST = TestServeHandlesABacklogOfTheLargestMessages
-MAVEN_TEST = mvn --batch-mode --no-transfer-progress --file java -Dtest='*Test,*IT'
+MAVEN_TEST = mvn --batch-mode --no-transfer-progress --file java
 FUZZTIME ?= 20s
 CONSOLE_LISTEN ?= 127.0.0.1:8080
 
@@ -89,11 +89,12 @@ test-all: build test-java ## Run the Java tests, the long tests with the race de
 	PATH="$(RABBITMQ_4)/bin:$$PATH" bin/backstop dev -- go test -count=1 -tags slow -run $(DISK_TEST) ./cmd/backstop
 	go -C bench test -count=1 ./...
 
-# The second run tests the classes of the first, because users of both versions get the same jar.
+# The second run tests the classes of the first, because users of both versions get the same jar. To save time, the
+# first run leaves out the PostgreSQL half of the tests that run on each database.
 test-java: build ## Check the Spring Boot starter, and test it on Spring Boot 3.5 and 4
 	@scripts/setup servers mariadb java rabbitmq-4 mysql-8
-	bin/backstop dev --mysql -- $(MAVEN_TEST) -Plint clean spotless:check test
-	PATH="$(RABBITMQ_4)/bin:$(MYSQL_8)/bin:$$PATH" bin/backstop dev --mysql -- $(MAVEN_TEST) -Dboot4 surefire:test
+	bin/backstop dev --mysql -- $(MAVEN_TEST) -Plint clean spotless:check test -Dtest='*Test,*IT,!*PostgreSqlIT'
+	PATH="$(RABBITMQ_4)/bin:$(MYSQL_8)/bin:$$PATH" bin/backstop dev --mysql -- $(MAVEN_TEST) -Dboot4 surefire:test -Dtest='*Test,*IT'
 
 chaos: build ## Run the fault suite; SEED, DURATION and DB choose the run
 	@scripts/setup servers $(if $(filter mysql,$(DB)),mariadb)

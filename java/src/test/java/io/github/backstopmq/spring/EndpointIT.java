@@ -66,7 +66,7 @@ class EndpointIT {
 
     @BeforeAll
     void start() throws Exception {
-        site = new Site(Site.Db.POSTGRESQL).withTables().serve("paid: groups: [billing]");
+        site = new Site(Site.Db.POSTGRESQL).withTables().serve("paid: groups: [billing, late]");
         site.start(List.of(Loader.class, Login.class), "spring.jackson.property-naming-strategy=UPPER_SNAKE_CASE");
     }
 
@@ -76,9 +76,14 @@ class EndpointIT {
     }
 
     private HttpResponse<String> post(String path, String token, String body) throws Exception {
+        return post(path, token, body, 60_000);
+    }
+
+    private HttpResponse<String> post(String path, String token, String body, int timeoutMillis) throws Exception {
         var request = HttpRequest.newBuilder(site.endpoint(path))
                 .header("Authorization", "Bearer " + token)
                 .header("Content-Type", "application/json")
+                .header("Connect-Timeout-Ms", String.valueOf(timeoutMillis))
                 .POST(BodyPublishers.ofString(body.replace("orders-sample", site.domain)));
         return client.send(request.build(), BodyHandlers.ofString());
     }
@@ -152,6 +157,17 @@ class EndpointIT {
                 post(RESEND, Site.TOKEN, "{\"topic\": \"orders-sample.paid\", \"group\": \"billing\", " + fields + "}");
         assertThat(got.body()).contains(text);
         assertThat(got.statusCode()).isEqualTo(status);
+    }
+
+    @Test
+    void publishesNothingForACallerThatHasGivenUp() throws Exception {
+        String call = "{\"topic\": \"orders-sample.paid\", \"group\": \"late\", \"items\": [{\"key\": \"1-a\"}]}";
+        assertThat(post(RESEND, Site.TOKEN, call, 0).statusCode()).isEqualTo(503);
+        assertThat(post(RESEND, Site.TOKEN, call).body()).contains("OUTCOME_RESENT");
+        try (var channel = site.channel()) {
+            assertThat(channel.messageCount("backstop:" + site.topic("paid") + ":late"))
+                    .isOne();
+        }
     }
 
     @Test

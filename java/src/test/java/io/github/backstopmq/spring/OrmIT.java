@@ -12,6 +12,10 @@ import jakarta.persistence.PersistenceContext;
 import jakarta.persistence.PostPersist;
 import jakarta.persistence.Table;
 import jakarta.persistence.Transient;
+import java.net.http.HttpClient;
+import java.net.http.HttpRequest;
+import java.net.http.HttpResponse.BodyHandlers;
+import java.time.Duration;
 import java.util.List;
 import java.util.Map;
 import java.util.concurrent.CountDownLatch;
@@ -29,7 +33,7 @@ import org.springframework.orm.jpa.JpaTransactionManager;
 import org.springframework.transaction.PlatformTransactionManager;
 import org.springframework.transaction.annotation.Transactional;
 
-/** An application that sends with JPA and listens with MyBatis, through Spring's proxies. */
+/** An application that sends with JPA and listens with MyBatis, with all of Spring Boot's defaults. */
 abstract class OrmIT {
     static class OnPostgreSqlIT extends OrmIT {
         OnPostgreSqlIT() {
@@ -128,6 +132,7 @@ abstract class OrmIT {
         var app = site.start(
                 List.of(Service.class),
                 "spring.autoconfigure.exclude=",
+                "management.endpoint.health.show-components=always",
                 "spring.data.jpa.repositories.enabled=false",
                 "spring.jpa.properties.hibernate.boot.allow_jdbc_metadata_access=false",
                 "spring.jpa.database-platform=org.hibernate.dialect." + (db == Site.Db.MYSQL ? "MySQL" : "PostgreSQL")
@@ -167,7 +172,8 @@ abstract class OrmIT {
         Runnable pause = () -> await().until(() -> mayCommit.getCount() == 0);
         var sale = new FutureTask<Void>(() -> service.save("slow", pause, paid, "slow"), null);
         new Thread(sale).start();
-        await().untilAsserted(() -> assertThat(site.run("status", "slow")).contains("still in progress"));
+        await().pollInterval(Duration.ofSeconds(2))
+                .untilAsserted(() -> assertThat(site.run("status", "slow")).contains("still in progress"));
         mayCommit.countDown();
         sale.get();
         assertThat(site.awaitCase("slow", "handled")).isNotEmpty();
@@ -178,6 +184,14 @@ abstract class OrmIT {
         backstop.send(paid, "chain", new Order("chain", 1));
         await().until(() -> site.count("effects", "chained 1") == 1);
         assertThat(site.outbox("state", "chained")).isEmpty();
+    }
+
+    @Test
+    void actuatorShowsTheHealthIndicator() {
+        var request = HttpRequest.newBuilder(site.endpoint("/actuator/health/backstop"))
+                .build();
+        HttpClient client = HttpClient.newHttpClient();
+        await().until(() -> client.send(request, BodyHandlers.ofString()).body(), body -> body.contains("UP"));
     }
 
     @Test

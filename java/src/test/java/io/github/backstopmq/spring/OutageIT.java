@@ -6,9 +6,7 @@ import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 import io.github.backstopmq.spring.Shop.Order;
 import io.micrometer.core.instrument.MeterRegistry;
-import java.net.http.HttpClient;
-import java.net.http.HttpRequest;
-import java.net.http.HttpResponse.BodyHandlers;
+import java.lang.reflect.Method;
 import java.util.List;
 import org.junit.jupiter.api.AfterAll;
 import org.junit.jupiter.api.AfterEach;
@@ -19,6 +17,7 @@ import org.junit.jupiter.api.parallel.Execution;
 import org.junit.jupiter.api.parallel.ExecutionMode;
 import org.springframework.context.ConfigurableApplicationContext;
 import org.springframework.transaction.support.TransactionTemplate;
+import org.springframework.util.ReflectionUtils;
 
 /** A sender's outages. The tests of one database share its links, so they run one at a time. */
 @Execution(ExecutionMode.SAME_THREAD)
@@ -55,9 +54,7 @@ abstract class OutageIT {
                 "backstop.send-timeout=3s",
                 "backstop.outbox.sweep-every=300ms",
                 "backstop.outbox.tries=2",
-                "backstop.outbox.retention=3s",
-                "management.endpoint.health.group.b.include=backstop",
-                "management.endpoint.health.group.b.show-details=always");
+                "backstop.outbox.retention=3s");
         shop = app.getBean(Shop.class);
         transactions = app.getBean(TransactionTemplate.class);
         site.brokerLink.restore();
@@ -78,10 +75,11 @@ abstract class OutageIT {
         site.close();
     }
 
-    private String health() throws Exception {
-        var request =
-                HttpRequest.newBuilder(site.endpoint("/actuator/health/b")).build();
-        return HttpClient.newHttpClient().send(request, BodyHandlers.ofString()).body();
+    /** The indicator's type depends on the version of Spring Boot. */
+    private String health() {
+        Object indicator = app.getBean("backstopHealthIndicator");
+        Method health = ReflectionUtils.findMethod(indicator.getClass().getInterfaces()[0], "health");
+        return String.valueOf(ReflectionUtils.invokeMethod(health, indicator));
     }
 
     private void sell(String topic, String key) {

@@ -429,7 +429,7 @@ abstract class SendingIT {
     @Test
     void reconcileSendsAListedKeyThatWasNeverSent() throws Exception {
         jdbc.update("INSERT INTO orders (id) VALUES ('listed')");
-        await().until(() -> {
+        await().pollInterval(Duration.ofSeconds(3)).until(() -> {
             site.run("reconcile", "--topic", paid, "--since", "1m");
             return !shop.received("listed").isEmpty();
         });

@@ -6,6 +6,9 @@ import static org.assertj.core.api.Assertions.assertThat;
 import com.rabbitmq.client.Channel;
 import com.rabbitmq.client.Connection;
 import com.rabbitmq.client.ConnectionFactory;
+import com.zaxxer.hikari.HikariDataSource;
+import io.micrometer.core.instrument.MeterRegistry;
+import io.micrometer.core.instrument.simple.SimpleMeterRegistry;
 import java.io.IOException;
 import java.net.URI;
 import java.nio.file.Files;
@@ -17,15 +20,19 @@ import java.util.List;
 import java.util.Map;
 import java.util.Objects;
 import java.util.concurrent.ThreadLocalRandom;
-import java.util.regex.Pattern;
+import java.util.stream.Collectors;
 import java.util.stream.Stream;
 import org.awaitility.Awaitility;
 import org.awaitility.core.ConditionFactory;
+import org.springframework.boot.autoconfigure.AutoConfiguration;
 import org.springframework.boot.autoconfigure.EnableAutoConfiguration;
 import org.springframework.boot.builder.SpringApplicationBuilder;
+import org.springframework.boot.context.annotation.ImportCandidates;
 import org.springframework.context.ConfigurableApplicationContext;
+import org.springframework.context.annotation.Bean;
 import org.springframework.jdbc.core.JdbcTemplate;
 import org.springframework.jdbc.datasource.DriverManagerDataSource;
+import org.springframework.jdbc.datasource.SingleConnectionDataSource;
 
 /**
  * One test's Backstop on the real servers: a domain, a business database and a "backstop serve". Applications reach
@@ -41,17 +48,20 @@ final class Site implements AutoCloseable {
 
     private static final String PROGRAM =
             Path.of("../bin/backstop").toAbsolutePath().toString();
-    /** Most tests use neither JPA nor MyBatis. A name that this version of Spring Boot lacks is ignored. */
-    private static final String WITHOUT_ORM = String.join(
-            ",",
-            "org.springframework.boot.autoconfigure.orm.jpa.HibernateJpaAutoConfiguration",
-            "org.springframework.boot.autoconfigure.data.jpa.JpaRepositoriesAutoConfiguration",
-            "org.springframework.boot.hibernate.autoconfigure.HibernateJpaAutoConfiguration",
-            "org.springframework.boot.data.jpa.autoconfigure.DataJpaRepositoriesAutoConfiguration",
-            "org.mybatis.spring.boot.autoconfigure.MybatisAutoConfiguration");
+    /** Most applications have only these auto-configurations, because each of the others slows the start. */
+    static final String NEEDED = "Backstop|Rabbit|Jackson|PropertyPlaceholder|ConfigurationProperties"
+            + "|ServletWebServerFactory|TomcatServletWebServer|DispatcherServlet";
+
+    private static final String WITH_JDBC =
+            NEEDED + "|DataSource|DataSourceTransactionManager|JdbcTemplate|Transaction";
 
     @EnableAutoConfiguration
-    static class Application {}
+    static class Application {
+        @Bean
+        MeterRegistry meters() {
+            return new SimpleMeterRegistry();
+        }
+    }
 
     final String domain = "j" + Long.toString(ThreadLocalRandom.current().nextLong(Long.MAX_VALUE), 36);
     final Db db;
@@ -66,6 +76,9 @@ final class Site implements AutoCloseable {
     private final Map<String, Object> properties = new HashMap<>();
     private final List<ConfigurableApplicationContext> applications = new ArrayList<>();
     private final Path folder = Files.createDirectories(Path.of("target", "sites", domain));
+    private final HikariDataSource pool = new HikariDataSource();
+    private final JdbcTemplate messageDb;
+    private final SingleConnectionDataSource messageConnection;
     private Process serve;
 
     Site(Db db) throws Exception {
@@ -76,6 +89,12 @@ final class Site implements AutoCloseable {
         factory.setVirtualHost("/");
         broker = factory.newConnection();
         brokerLink = new Link(amqp.getHost(), amqp.getPort());
+
+        URI postgres = URI.create(variable("BACKSTOP_DATABASE_URL"));
+        String[] owner = postgres.getUserInfo().split(":", 2);
+        String url = "jdbc:postgresql://" + postgres.getHost() + ":" + postgres.getPort() + postgres.getPath();
+        messageConnection = new SingleConnectionDataSource(url, owner[0], owner[1], true);
+        messageDb = new JdbcTemplate(messageConnection);
 
         URI server = URI.create(
                 db == Db.MYSQL
@@ -92,7 +111,11 @@ final class Site implements AutoCloseable {
         new JdbcTemplate(new DriverManagerDataSource(address + server.getPath(), user[0], user[1]))
                 .execute("CREATE SCHEMA " + domain);
         String many = db == Db.MYSQL ? "&allowMultiQueries=true" : "";
-        sql = new JdbcTemplate(new DriverManagerDataSource(address + own + many, user[0], user[1]));
+        pool.setJdbcUrl(address + own + many);
+        pool.setUsername(user[0]);
+        pool.setPassword(user[1]);
+        pool.setMinimumIdle(0);
+        sql = new JdbcTemplate(pool);
 
         properties.put("spring.datasource.url", scheme + "127.0.0.1:" + databaseLink.port() + own);
         properties.put("spring.datasource.username", user[0]);
@@ -103,7 +126,7 @@ final class Site implements AutoCloseable {
         properties.put("spring.rabbitmq.port", brokerLink.port());
         properties.put("spring.rabbitmq.username", factory.getUsername());
         properties.put("spring.rabbitmq.password", factory.getPassword());
-        properties.put("spring.autoconfigure.exclude", WITHOUT_ORM);
+        properties.put("spring.autoconfigure.exclude", allExcept(WITH_JDBC));
         properties.put("spring.main.banner-mode", "off");
         properties.put("logging.level.root", "warn");
         properties.put("server.address", "127.0.0.1");
@@ -111,6 +134,13 @@ final class Site implements AutoCloseable {
         properties.put("backstop.resend-token", TOKEN);
         properties.put("backstop.guard-timeout", "30s"); // a busy machine must not cause a fallback
         properties.put("domain", domain);
+    }
+
+    /** Returns the auto-configurations whose names do not match a pattern, as a property's value. */
+    static String allExcept(String pattern) {
+        return ImportCandidates.load(AutoConfiguration.class, null).getCandidates().stream()
+                .filter(name -> !name.matches(".*\\.(" + pattern + ")AutoConfiguration"))
+                .collect(Collectors.joining(","));
     }
 
     private static String variable(String name) {
@@ -121,7 +151,7 @@ final class Site implements AutoCloseable {
         return Awaitility.await()
                 .atMost(Duration.ofSeconds(90))
                 .pollDelay(Duration.ZERO)
-                .pollInterval(Duration.ofMillis(250))
+                .pollInterval(Duration.ofMillis(400))
                 .dontCatchUncaughtExceptions();
     }
 
@@ -196,28 +226,15 @@ final class Site implements AutoCloseable {
         return builder.directory(folder.toFile());
     }
 
-    /** Returns a key's newest case as "backstop cases list" shows it, or an empty map. */
-    Map<String, Object> caseOf(String key) throws Exception {
-        return run("cases", "list", "--json", key)
-                .lines()
-                .reduce((older, newer) -> newer)
-                .map(Site::flatJson)
-                .orElse(Map.of());
-    }
-
-    private static Map<String, Object> flatJson(String line) {
-        var fields = new HashMap<String, Object>();
-        Pattern.compile("\"(\\w+)\":(?:\"((?:[^\"\\\\]++|\\\\.)*+)\"|(\\d+))")
-                .matcher(line)
-                .results()
-                .forEach(m -> fields.put(m.group(1), m.group(2) != null ? m.group(2) : Integer.valueOf(m.group(3))));
-        return fields;
+    /** Returns a key's newest case, or an empty map. */
+    Map<String, Object> caseOf(String key) {
+        String query = "SELECT * FROM " + domain + "_messages.cases WHERE key = ? ORDER BY id DESC LIMIT 1";
+        return messageDb.queryForList(query, key).stream().findFirst().orElse(Map.of());
     }
 
     /** Waits until a key's case has the given state or outcome. */
     Map<String, Object> awaitCase(String key, String state) {
-        return await().pollInterval(Duration.ofSeconds(1))
-                .until(() -> caseOf(key), c -> state.equals(c.get("state")) || state.equals(c.get("outcome")));
+        return await().until(() -> caseOf(key), c -> state.equals(c.get("state")) || state.equals(c.get("outcome")));
     }
 
     int count(String table, String id) {
@@ -238,9 +255,7 @@ final class Site implements AutoCloseable {
     public void close() throws IOException {
         brokerLink.restore();
         databaseLink.restore();
-        synchronized (Site.class) {
-            applications.forEach(ConfigurableApplicationContext::close);
-        }
+        applications.forEach(ConfigurableApplicationContext::close);
         if (serve != null) {
             serve.destroyForcibly();
         }
@@ -248,5 +263,7 @@ final class Site implements AutoCloseable {
         databaseLink.close();
         endpointLink.close();
         broker.close();
+        pool.close();
+        messageConnection.destroy();
     }
 }

@@ -12,9 +12,7 @@ import org.springframework.transaction.support.TransactionTemplate;
 
 class StartupIT {
     private static final String NO_WEB = "spring.main.web-application-type=none";
-    private static final String NO_DATA_SOURCE = "spring.autoconfigure.exclude="
-            + "org.springframework.boot.autoconfigure.jdbc.DataSourceAutoConfiguration,"
-            + "org.springframework.boot.jdbc.autoconfigure.DataSourceAutoConfiguration";
+    private static final String NO_DATA_SOURCE = "spring.autoconfigure.exclude=" + Site.allExcept(Site.NEEDED);
 
     private static void assertFails(Site site, Class<?> bean, List<String> settings, String... texts) {
         var failure = assertThatThrownBy(() -> site.start(List.of(bean), settings.toArray(String[]::new)));

@@ -11,6 +11,7 @@ import jakarta.servlet.http.HttpServletRequest;
 import jakarta.servlet.http.HttpServletResponse;
 import java.io.IOException;
 import java.security.MessageDigest;
+import java.time.Duration;
 import java.util.Map;
 import java.util.Objects;
 import java.util.function.Supplier;
@@ -60,7 +61,9 @@ final class ResendFilter extends HttpFilter {
         }
         boolean isPost = request.getMethod().equals("POST");
         if (isPost && request.getRequestURI().endsWith(PATH + "Resend")) {
-            return current.resend(read(current.json, request, ResendRequest.class));
+            String timeout = request.getHeader("Connect-Timeout-Ms");
+            Duration patience = timeout == null ? null : Duration.ofMillis(Math.max(Long.parseLong(timeout), 0));
+            return current.resend(read(current.json, request, ResendRequest.class), patience);
         }
         if (isPost && request.getRequestURI().endsWith(PATH + "ListKeys")) {
             return current.listKeys(read(current.json, request, ListKeysRequest.class));

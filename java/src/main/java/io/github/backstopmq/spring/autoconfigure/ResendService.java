@@ -93,7 +93,10 @@ final class ResendService {
         reading = transactions == null ? null : Database.readCommitted(parts.readingManager());
     }
 
-    Map<String, ?> resend(ResendRequest request) {
+    /** The patience is how long the caller waits, or null. */
+    Map<String, ?> resend(ResendRequest request, Duration patience) {
+        Deadline deadline =
+                Deadline.after(patience == null || patience.compareTo(sendTimeout) > 0 ? sendTimeout : patience);
         validate(request);
         BeanMethod loader = methods.loaders.get(request.topic());
         if (loader == null) {
@@ -105,8 +108,10 @@ final class ResendService {
             throw CallException.unavailable(outage);
         }
         List<Decision> decisions = onPrimary(() -> decide(request, loader));
+        if (deadline.hasPassed()) { // the caller will ask again, so a publish now would be a duplicate
+            throw CallException.unavailable("the loader took longer than the call's timeout");
+        }
 
-        Deadline deadline = Deadline.after(sendTimeout);
         List<CompletableFuture<Void>> publishes = decisions.stream()
                 .map(d -> d.message() == null
                         ? CompletableFuture.<Void>completedFuture(null)

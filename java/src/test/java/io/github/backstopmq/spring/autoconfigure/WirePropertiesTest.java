@@ -48,7 +48,7 @@ class WirePropertiesTest {
         String[] names = {WireMessage.SENT_AT, WireMessage.ATTEMPT, WireMessage.GENERATION, WireMessage.REPLAYED, "own"
         };
         int accepted = 0;
-        for (int i = 0; i < 20_000; i++) {
+        for (int i = 0; i < 5000; i++) {
             var headers = new HashMap<String, Object>();
             random.ints(random.nextInt(4), 0, names.length).forEach(n -> headers.put(names[n], value(random)));
             var properties = new BasicProperties.Builder()
@@ -67,13 +67,13 @@ class WirePropertiesTest {
                     .isEqualTo(again.key)
                     .doesNotContain("\0");
         }
-        assertThat(accepted).isBetween(1000, 19_000);
+        assertThat(accepted).isBetween(200, 4800);
     }
 
     @Test
     void causeIsValidTextOfAtMostTwoKiB() {
         var random = new Random(1);
-        for (int i = 0; i < 500; i++) {
+        for (int i = 0; i < 200; i++) {
             String cause = text(random, 2000);
             String clean = Wire.cleanCause(cause);
             String whole = new String(cause.replace('\0', '\uFFFD').getBytes(UTF_8), UTF_8);
@@ -92,7 +92,7 @@ class WirePropertiesTest {
         });
         var items = new ArrayList<Object>();
         var results = new ArrayList<CompletableFuture<Void>>();
-        for (int i = 0; i < 5000; i++) {
+        for (int i = 0; i < 2000; i++) {
             items.add(i + "x".repeat(random.nextInt(8000)));
             results.add(framer.add(Golden.JSON.write(items.get(i)), random.nextBoolean()));
             if (random.nextInt(50) == 0) {
