@@ -29,10 +29,13 @@ PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 
 RABBITMQ_4 = $(CURDIR)/.tools/rabbitmq-4
 MYSQL_8 = $(CURDIR)/.tools/mysql-8
+# Builds the Java roles of the fault suite and the Java benchmark, and lists their jars without those of Spring Boot 4.
+JAVA_BUILD = cd java && mvn -B -q test-compile dependency:build-classpath -Dmdep.outputFile=target/classpath \
+	-DexcludeGroupIds=tools.jackson.core -DexcludeArtifactIds=spring-boot-health
 CHAOS_FLAGS = $(if $(DB),-db=$(DB)) $(if $(SEED),-seed=$(SEED)) $(if $(DURATION),-duration=$(DURATION)) $(if $(RATE),-rate=$(RATE)) \
 	$(if $(CLUSTER),-cluster=$(CLUSTER)) $(if $(ALONE),-alone=$(ALONE)) $(if $(SOAK),-soak=$(SOAK)) \
 	$(if $(NO_CALLBACK),-no-callback=$(NO_CALLBACK)) $(if $(NO_INBOX),-no-inbox=$(NO_INBOX)) \
-	$(if $(NO_ORDERING),-no-ordering=$(NO_ORDERING))
+	$(if $(NO_ORDERING),-no-ordering=$(NO_ORDERING)) $(if $(CLIENT),-client=$(CLIENT))
 
 # Tests and examples use private servers, even if the shell sets these variables.
 unexport BACKSTOP_AMQP_URL BACKSTOP_DATABASE_URL BACKSTOP_DATABASE_SCHEMA BACKSTOP_MYSQL_DSN
@@ -88,8 +91,9 @@ test-all: build ## Run the long tests with the race detector, then every test on
 	PATH="$(RABBITMQ_4)/bin:$$PATH" bin/backstop dev -- go test -count=1 -tags slow -run $(DISK_TEST) ./cmd/backstop
 	go -C bench test -count=1 ./...
 
-chaos: build ## Run the fault suite; SEED, DURATION and DB choose the run
-	@scripts/setup servers $(if $(filter mysql,$(DB)),mariadb)
+chaos: build ## Run the fault suite; SEED, DURATION, DB and CLIENT choose the run
+	@scripts/setup servers $(if $(filter mysql,$(DB)),mariadb) $(filter java,$(CLIENT))
+	$(if $(filter java,$(CLIENT)),$(JAVA_BUILD))
 	go build -o bin/ ./internal/testkit/chaos
 	bin/chaos $(strip $(CHAOS_FLAGS))
 
@@ -97,10 +101,20 @@ fuzz: ## Run each fuzz test for FUZZTIME
 	@scripts/setup go
 	scripts/fuzz $(FUZZTIME) $(FUZZFLAGS)
 
-bench: ## Compare Backstop with an outbox, River and Watermill; BENCHFLAGS=-help lists the options
-	@scripts/setup go servers mariadb
+bench: $(if $(filter java,$(CLIENT)),build) ## Compare Backstop with an outbox, River and Watermill; BENCHFLAGS=-help lists the options; CLIENT=java measures the starter
+	$(if $(filter-out go java,$(CLIENT)),$(error CLIENT is "$(CLIENT)"; give go or java))
+	@scripts/setup go servers mariadb $(filter java,$(CLIENT))
+ifeq ($(CLIENT),java)
+	$(if $(BENCHFLAGS),$(error BENCHFLAGS does not work with CLIENT=java; choose the database with DB))
+	$(JAVA_BUILD)
+	@set -e; for db in $(or $(DB),postgres mysql); do \
+		bin/backstop dev --mysql -- java \
+			-cp "java/target/test-classes:java/target/classes:$$(cat java/target/classpath)" bench.Main bin/backstop $$db; \
+	done
+else
 	go -C bench build -o ../bin/ .
 	bin/bench -out bench/out $(BENCHFLAGS)
+endif
 
 lint: ## Run go vet and golangci-lint
 	@scripts/setup go

@@ -117,15 +117,22 @@ func TestOptionsAreCheckedAndCanBeRepeated(t *testing.T) {
 	if want := "make chaos SEED=7 DURATION=20m0s RATE=200 CLUSTER=1 SOAK=1"; err != nil || o.command() != want {
 		t.Errorf("got %q and %v, want %q", o.command(), err, want)
 	}
+	o, err = parse(strings.Fields("-seed=7 -client=java -db=mysql -no-inbox=1"), io.Discard)
+	if want := "make chaos SEED=7 DURATION=1m0s RATE=200 DB=mysql CLIENT=java NO_INBOX=1"; err != nil || o.command() != want {
+		t.Errorf("got %q and %v, want %q", o.command(), err, want)
+	}
 	for args, want := range map[string]string{
-		"-duration=60":             "-duration",
-		"-seed=-1":                 "-seed",
-		"-rate=0":                  "give 1 to",
-		"-duration=-1m":            "give 1s to",
-		"-duration=24h -rate=1000": "lower the rate",
-		"-soak -duration=1m":       "at least 15m",
-		"-alone -no-callback":      "leave out one",
-		"7":                        "unexpected argument",
+		"-client=kotlin":            "give go or java",
+		"-client=java -soak":        "SOAK does not work",
+		"-client=java -no-ordering": "NO_ORDERING does not work",
+		"-duration=60":              "-duration",
+		"-seed=-1":                  "-seed",
+		"-rate=0":                   "give 1 to",
+		"-duration=-1m":             "give 1s to",
+		"-duration=24h -rate=1000":  "lower the rate",
+		"-soak -duration=1m":        "at least 15m",
+		"-alone -no-callback":       "leave out one",
+		"7":                         "unexpected argument",
 	} {
 		if _, err := parse(strings.Fields(args), io.Discard); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %q", args, err, want)

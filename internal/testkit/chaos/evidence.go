@@ -83,8 +83,8 @@ func (w *watch) note(ctx context.Context) error {
 			return nil
 		}),
 		w.business.each(ctx, `
-			SELECT o.key FROM backstop_outbox o WHERE topic = ? AND not_before IS NULL
-				AND NOT EXISTS (SELECT 1 FROM events e WHERE e.id = o.key)`, []any{loadedTopic}, func(rows *sql.Rows) error {
+			SELECT o.key FROM backstop_outbox o
+			WHERE EXISTS (SELECT 1 FROM orders s WHERE s.id = o.key AND s.way = ?)`, []any{guarded}, func(rows *sql.Rows) error {
 			var key string
 			if err := rows.Scan(&key); err != nil {
 				return err

@@ -148,6 +148,9 @@ func (v *verdict) print(out io.Writer, applied []outcome) {
 	row("orders", v.orders, "committed: %d guarded (%d of them through the outbox), %d stored, %d joined, %d delayed, %d by SQL",
 		v.ways[guarded], v.fellBack, v.ways[stored], v.ways[joined], v.ways[delayed], v.ways[bySQL])
 	row("ordered events", v.ways[ordered], "of these orders, for %d entities", v.entities)
+	if v.ways[nested] > 0 {
+		row("nested", v.ways[nested], "of these orders, from sales with nested transactions")
+	}
 	row("rolled back", v.rolledBack, "on purpose")
 	row("packs", v.packs, "delivered to the groups")
 	row("cases", v.cases, "%d void, %d dead as not found for an order that never committed", v.void, v.notFound)

@@ -2,7 +2,8 @@
 // group's endpoint and "backstop serve". It injects faults into all of them on a schedule generated from a seed, and
 // then checks the result in the business tables. Run it with "make chaos"; docs/guarantees.md describes it.
 //
-// The shop and the consumers are child processes of this same program; see playRole.
+// The shop and the consumers are child processes of this same program; see playRole. With -client=java they are
+// Spring Boot applications; see javaRoles.
 package main
 
 import (
@@ -36,6 +37,8 @@ type options struct {
 	cluster bool
 	// db is the kind of business database.
 	db string
+	// client is the language of the shop and the consumer groups.
+	client string
 	// alone applies one fault at a time and times each recovery.
 	alone bool
 	// soak implies alone, uses short retentions, and checks that resource usage stops growing.
@@ -46,6 +49,8 @@ type options struct {
 	patience time.Duration
 	// backstop is the path of the backstop program.
 	backstop string
+	// javaTarget is the directory into which Maven has built the Java roles.
+	javaTarget string
 }
 
 func main() {
@@ -84,6 +89,7 @@ func parse(args []string, usage io.Writer) (options, error) {
 	flags.DurationVar(&o.duration, "duration", 0, "how long faults are applied (default 1m, or 20m for a soak)")
 	flags.IntVar(&o.rate, "rate", 200, "orders per second")
 	flags.StringVar(&o.db, "db", onPostgres, "the business database: postgres, or mysql for the first MySQL or MariaDB on PATH")
+	flags.StringVar(&o.client, "client", goClient, "the library of the shop and the consumers: go, or java for the Spring Boot starter")
 	flags.BoolVar(&o.cluster, "cluster", false, "use three RabbitMQ nodes, and kill queue leaders")
 	flags.BoolVar(&o.alone, "alone", false, "apply one fault at a time, and time each recovery")
 	flags.BoolVar(&o.soak, "soak", false, "like -alone, but fail if memory, goroutines, connections or tables keep growing")
@@ -92,6 +98,7 @@ func parse(args []string, usage io.Writer) (options, error) {
 	flags.BoolVar(&o.noOrdering, "no-ordering", false, "run the consumers with Ordered off; the run should report events out of order")
 	flags.DurationVar(&o.patience, "patience", 90*time.Second, "how long to wait for a recovery that makes no progress")
 	flags.StringVar(&o.backstop, "backstop", "bin/backstop", "the backstop `program`")
+	flags.StringVar(&o.javaTarget, "java-target", "java/target", "the `directory` into which Maven has built the Java roles")
 	if err := flags.Parse(args); err != nil {
 		return o, err
 	}
@@ -107,6 +114,12 @@ func parse(args []string, usage io.Writer) (options, error) {
 		return o, fmt.Errorf("unexpected argument %q; see -help", flags.Arg(0))
 	case o.db != onPostgres && o.db != onMySQL:
 		return o, fmt.Errorf("the database is %q; give postgres or mysql", o.db)
+	case o.client != goClient && o.client != javaClient:
+		return o, fmt.Errorf("the client is %q; give go or java", o.client)
+	case o.client == javaClient && o.soak:
+		return o, errors.New("SOAK does not work with CLIENT=java, because it counts goroutines; use ALONE instead")
+	case o.client == javaClient && o.noOrdering:
+		return o, errors.New("NO_ORDERING does not work with CLIENT=java, because Java has no ordering keys; leave it out")
 	case o.soak && o.db == onMySQL:
 		return o, errors.New("a soak measures tables only on PostgreSQL; leave out one of the two options")
 	case o.rate < 1 || o.rate > maxRate:
@@ -130,6 +143,9 @@ func (o options) command() string {
 	command := fmt.Sprintf("make chaos SEED=%d DURATION=%v RATE=%d", o.seed, o.duration, o.rate)
 	if o.db == onMySQL {
 		command += " DB=mysql"
+	}
+	if o.client == javaClient {
+		command += " CLIENT=java"
 	}
 	for _, variable := range []struct {
 		name string

@@ -94,6 +94,7 @@ type system struct {
 	databases map[string]server
 	urls      map[string]string
 	replicas  []*replica
+	java      *javaRoles // nil with the Go client
 
 	// The suite's own connections do not go through a proxy.
 	business  businessDB
@@ -260,6 +261,11 @@ func (s *system) addReplicas() error {
 		s.onClose(balancer.Close)
 		s.urls[server] = balancer.URL
 	}
+	if s.client == javaClient {
+		if s.java, err = newJavaRoles(s.javaTarget, s.dir); err != nil {
+			return err
+		}
+	}
 	family, err := newFamily()
 	if err != nil {
 		return err
@@ -280,6 +286,9 @@ func (s *system) addReplicas() error {
 				s.onClose(r.links[server].close)
 			}
 			r.command = func(life int) *exec.Cmd {
+				if s.java != nil && role != serveRole && role != partnerRole {
+					return s.java.command(s.part(r, i, life))
+				}
 				cmd := exec.Command(self)
 				if role == serveRole {
 					cmd = exec.Command(s.backstop, "serve", "--config", config, "--listen", "127.0.0.1:0")
@@ -305,6 +314,12 @@ func (s *system) environment(r *replica, index, life int) []string {
 			"SHOP_URL="+r.links[toShop].url, "SHOP_TOKEN="+s.token, "SHOP_DATABASE_URL="+r.links[toBusinessDB].url,
 			"PARTNER_URL="+r.links[toPartner].url, "PARTNER_SECRET="+partnerSecret)
 	}
+	text, _ := json.Marshal(s.part(r, index, life)) // strings and numbers cannot fail
+	return append(env, roleVariable+"="+string(text))
+}
+
+// part returns the configuration of one life of a replica.
+func (s *system) part(r *replica, index, life int) role {
 	part := role{
 		Role: r.role, Life: fmt.Sprint(r.name, ".", life), Token: s.token,
 		DatabaseURL: r.links[toBusinessDB].url,
@@ -317,8 +332,7 @@ func (s *system) environment(r *replica, index, life int) []string {
 	if s.soak {
 		part.InboxRetention, part.OutboxRetention = soakInboxRetention, soakOutboxRetention
 	}
-	text, _ := json.Marshal(part) // strings and numbers cannot fail
-	return append(env, roleVariable+"="+string(text))
+	return part
 }
 
 // balancer sends calls to a role's replicas in turn, even if a replica is down. It answers 502 for one that is slow.
