@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [slow]
+  build-tags: [slow, java]
 
 linters:
   default: standard # errcheck, govet, ineffassign, staticcheck, unused
