@@ -30,7 +30,7 @@ PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 RABBITMQ_4 = $(CURDIR)/.tools/rabbitmq-4
 MYSQL_8 = $(CURDIR)/.tools/mysql-8
 # Builds the Java roles of the fault suite and the Java benchmark, and lists their jars without those of Spring Boot 4.
-JAVA_BUILD = cd java && mvn -B -q test-compile dependency:build-classpath -Dmdep.outputFile=target/classpath \
+JAVA_BUILD = cd java && mvn -B -q test-compile jar:jar jar:test-jar dependency:build-classpath -Dmdep.outputFile=target/classpath \
 	-DexcludeGroupIds=tools.jackson.core -DexcludeArtifactIds=spring-boot-health
 CHAOS_FLAGS = $(if $(DB),-db=$(DB)) $(if $(SEED),-seed=$(SEED)) $(if $(DURATION),-duration=$(DURATION)) $(if $(RATE),-rate=$(RATE)) \
 	$(if $(CLUSTER),-cluster=$(CLUSTER)) $(if $(ALONE),-alone=$(ALONE)) $(if $(SOAK),-soak=$(SOAK)) \
@@ -109,7 +109,7 @@ ifeq ($(CLIENT),java)
 	$(JAVA_BUILD)
 	@set -e; for db in $(or $(DB),postgres mysql); do \
 		bin/backstop dev --mysql -- java \
-			-cp "java/target/test-classes:java/target/classes:$$(cat java/target/classpath)" bench.Main bin/backstop $$db; \
+			-cp "java/target/*:$$(cat java/target/classpath)" bench.Main bin/backstop $$db; \
 	done
 else
 	go -C bench build -o ../bin/ .

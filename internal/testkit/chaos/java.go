@@ -8,7 +8,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"strings"
 	"time"
 )
 
@@ -31,6 +30,8 @@ var javaProperties []byte
 // javaRoles starts the shop and the groups in java/src/test/java/chaos.
 type javaRoles struct {
 	classPath, properties string
+	// archive has the classes that a start loads, already parsed and verified.
+	archive string
 }
 
 // newJavaRoles takes the directory into which Maven has built the starter, and the directory of the run.
@@ -39,13 +40,27 @@ func newJavaRoles(target, dir string) (*javaRoles, error) {
 	if err != nil {
 		return nil, fmt.Errorf(`the Java roles are not built: %w; run "make chaos CLIENT=java"`, err)
 	}
-	paths := []string{filepath.Join(target, "test-classes"), filepath.Join(target, "classes"), string(jars)}
-	j := &javaRoles{strings.Join(paths, string(os.PathListSeparator)), filepath.Join(dir, "java.properties")}
+	j := &javaRoles{
+		classPath:  filepath.Join(target, "*") + string(os.PathListSeparator) + string(jars),
+		properties: filepath.Join(dir, "java.properties"),
+		archive:    filepath.Join(dir, "classes.jsa"),
+	}
 	return j, os.WriteFile(j.properties, javaProperties, 0o600)
 }
 
-// command returns the process of a role. Its options make the JVM start quickly.
-func (j *javaRoles) command(r role) *exec.Cmd {
+// train writes the archive, from a process that exits before it does any work. Without the archive, a killed
+// replica would need so much CPU time to start that it would hold up all others.
+func (j *javaRoles) train(r role) error {
+	if out, err := j.java(r, "-XX:ArchiveClassesAtExit="+j.archive, "-Dspring.context.exit=onRefresh").CombinedOutput(); err != nil {
+		return fmt.Errorf("start a Java role: %w\n%s", err, out)
+	}
+	return nil
+}
+
+// command returns the process of a role.
+func (j *javaRoles) command(r role) *exec.Cmd { return j.java(r, "-XX:SharedArchiveFile="+j.archive) }
+
+func (j *javaRoles) java(r role, options ...string) *exec.Cmd {
 	properties := dataSource(r)
 	properties["spring.config.location"] = "file:" + j.properties
 	properties["spring.rabbitmq.addresses"] = r.BrokerURL
@@ -62,8 +77,8 @@ func (j *javaRoles) command(r role) *exec.Cmd {
 		properties["spring.profiles.active"] = "inbox"
 	}
 	text, _ := json.Marshal(properties) // strings and numbers cannot fail
-	cmd := exec.Command("java", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Xms128m", "-Xmx256m", "-Duser.timezone=UTC",
-		"-cp", j.classPath, "chaos.Main")
+	cmd := exec.Command("java", append(options, "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Xms128m", "-Xmx256m",
+		"-Dspring.backgroundpreinitializer.ignore=true", "-Duser.timezone=UTC", "-cp", j.classPath, "chaos.Main")...)
 	cmd.Env = []string{"SPRING_APPLICATION_JSON=" + string(text)}
 	return cmd
 }

@@ -120,6 +120,9 @@ func (s *system) start(ctx context.Context) error {
 	if err := s.connect(ctx); err != nil {
 		return err
 	}
+	if err := s.prepareJava(); err != nil {
+		return err
+	}
 	if err := s.addReplicas(); err != nil {
 		return err
 	}
@@ -246,6 +249,16 @@ func (s *system) connect(ctx context.Context) error {
 	return errors.Join(upstream.Migrate(ctx, s.business.DB), consumer.Migrate(ctx, s.business.DB))
 }
 
+func (s *system) prepareJava() (err error) {
+	if s.client != javaClient {
+		return nil
+	}
+	if s.java, err = newJavaRoles(s.javaTarget, s.dir); err != nil {
+		return err
+	}
+	return s.java.train(role{Role: shopRole, BrokerURL: s.urls[toBroker], DatabaseURL: s.urls[toBusinessDB], Token: s.token})
+}
+
 func (s *system) addReplicas() error {
 	self, err := os.Executable()
 	if err != nil {
@@ -260,11 +273,6 @@ func (s *system) addReplicas() error {
 		balancer := httptest.NewServer(s.balancer(role))
 		s.onClose(balancer.Close)
 		s.urls[server] = balancer.URL
-	}
-	if s.client == javaClient {
-		if s.java, err = newJavaRoles(s.javaTarget, s.dir); err != nil {
-			return err
-		}
 	}
 	family, err := newFamily()
 	if err != nil {
