@@ -8,7 +8,6 @@ import io.github.backstopmq.spring.Backstop;
 import io.github.backstopmq.spring.BackstopListener;
 import io.github.backstopmq.spring.BackstopLoader;
 import io.github.backstopmq.spring.Delivery;
-import io.micrometer.core.instrument.Counter;
 import io.micrometer.core.instrument.MeterRegistry;
 import java.util.List;
 import java.util.Map;
@@ -78,8 +77,9 @@ final class Guarded implements Contender {
                 && rig.count("backstop.cases WHERE state <> 'closed'") == 0;
     }
 
-    /** Throws unless exactly this many sends were guarded since the last reset, and none of them wrote a row. */
-    void requireAllGuarded(long messages) {
+    /** Throws unless every send was guarded, and none wrote a row. */
+    void requireAllGuarded() {
+        long messages = sent.get();
         double guarded = meters.counter("backstop.sent", "topic", TOPIC, "way", "guarded")
                 .count();
         double fallbacks =
@@ -89,11 +89,5 @@ final class Guarded implements Contender {
                 guarded == messages && fallbacks == 0 && rows == 0,
                 "of %d sends, %.0f were guarded, %.0f fell back and %d wrote an outbox row"
                         .formatted(messages, guarded, fallbacks, rows));
-    }
-
-    /** A send may use the outbox while the JVM is cold. */
-    void resetCounters() {
-        meters.getMeters().stream().filter(Counter.class::isInstance).forEach(meters::remove);
-        jdbc.update("DELETE FROM backstop_outbox");
     }
 }

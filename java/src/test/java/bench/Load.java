@@ -24,7 +24,7 @@ final class Load {
     }
 
     /** One round. The CPU time is for each message. */
-    record Result(long messages, double rate, double cpuMicros) {}
+    record Result(double rate, double cpuMicros) {}
 
     static final int SENDERS = 64;
     static final Duration PATIENCE = Duration.ofMinutes(1);
@@ -95,7 +95,7 @@ final class Load {
 
         double seconds = (System.nanoTime() - began) / 1e9;
         long messages = lastId.get() - firstId;
-        return new Result(messages, messages / seconds, cpu().minus(cpuBefore).toNanos() / 1e3 / messages);
+        return new Result(messages / seconds, cpu().minus(cpuBefore).toNanos() / 1e3 / messages);
     }
 
     private static Duration cpu() {

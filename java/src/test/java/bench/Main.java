@@ -65,11 +65,10 @@ public final class Main {
                         "%s, %d senders: bare %.0f, guarded %.0f messages per second%n",
                         round < 0 ? "warm-up" : "round " + (round + 1), senders, b.rate(), g.rate());
                 if (round >= 0) {
-                    guarded.requireAllGuarded(g.messages());
                     bareRounds.add(b);
                     guardedRounds.add(g);
                 }
-                guarded.resetCounters();
+                guarded.requireAllGuarded();
             }
             report(args[1], bareRounds, guardedRounds);
         }

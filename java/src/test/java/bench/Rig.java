@@ -72,6 +72,8 @@ final class Rig implements AutoCloseable {
                 Map.entry("spring.rabbitmq.publisher-returns", true),
                 Map.entry("spring.rabbitmq.cache.channel.size", Load.SENDERS * 2),
                 Map.entry("backstop.resend-token", token),
+                // A stall then counts as lost time, and does not turn a guarded send into a stored one.
+                Map.entry("backstop.guard-timeout", "10s"),
                 Map.entry("backstop.listener.missing-queues-fatal", false),
                 Map.entry("server.address", "127.0.0.1"),
                 Map.entry("server.port", 0),
