@@ -6,6 +6,7 @@ import java.time.Duration;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.function.ToDoubleFunction;
+import java.util.stream.IntStream;
 import org.springframework.boot.autoconfigure.ImportAutoConfiguration;
 import org.springframework.boot.autoconfigure.amqp.RabbitAutoConfiguration;
 import org.springframework.boot.autoconfigure.jackson.JacksonAutoConfiguration;
@@ -79,21 +80,22 @@ public final class Main {
                 "%n| `%s` | messages per second | slowest to fastest round | share of bare | CPU microseconds in the JVM |%n"
                         + "| --- | ---: | ---: | ---: | ---: |%n",
                 database);
-        double limit = sorted(bare, Load.Result::rate)[ROUNDS / 2];
-        row("bare", bare, limit);
-        double share = row("**guarded**", guarded, limit);
+        // The machine's speed changes between rounds, so each round is compared with the bare round just before it.
+        double share = IntStream.range(0, ROUNDS)
+                .mapToDouble(i -> guarded.get(i).rate() / bare.get(i).rate())
+                .sorted()
+                .toArray()[ROUNDS / 2];
+        row("bare", bare, 1);
+        row("**guarded**", guarded, share);
         System.out.printf("%nThe target of %.1f is %s.%n%n", TARGET, share >= TARGET ? "met" : "missed");
     }
 
-    /** Prints the medians of a contender, and returns its share of the limit. */
-    private static double row(String name, List<Load.Result> rounds, double limit) {
+    private static void row(String name, List<Load.Result> rounds, double share) {
         double[] rates = sorted(rounds, Load.Result::rate);
-        double median = rates[ROUNDS / 2];
         double cpu = sorted(rounds, Load.Result::cpuMicros)[ROUNDS / 2];
         System.out.printf(
                 "| %s | %,.0f | %,.0f to %,.0f | %.2f | %.0f |%n",
-                name, median, rates[0], rates[ROUNDS - 1], median / limit, cpu);
-        return median / limit;
+                name, rates[ROUNDS / 2], rates[0], rates[ROUNDS - 1], share, cpu);
     }
 
     private static double[] sorted(List<Load.Result> rounds, ToDoubleFunction<Load.Result> figure) {
