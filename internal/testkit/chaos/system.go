@@ -94,6 +94,7 @@ type system struct {
 	databases map[string]server
 	urls      map[string]string
 	replicas  []*replica
+	java      *javaRoles // nil with the Go client
 
 	// The suite's own connections do not go through a proxy.
 	business  businessDB
@@ -117,6 +118,9 @@ func (s *system) start(ctx context.Context) error {
 		return err
 	}
 	if err := s.connect(ctx); err != nil {
+		return err
+	}
+	if err := s.prepareJava(); err != nil {
 		return err
 	}
 	if err := s.addReplicas(); err != nil {
@@ -245,6 +249,16 @@ func (s *system) connect(ctx context.Context) error {
 	return errors.Join(upstream.Migrate(ctx, s.business.DB), consumer.Migrate(ctx, s.business.DB))
 }
 
+func (s *system) prepareJava() (err error) {
+	if s.client != javaClient {
+		return nil
+	}
+	if s.java, err = newJavaRoles(s.javaTarget, s.dir); err != nil {
+		return err
+	}
+	return s.java.train(role{Role: shopRole, BrokerURL: s.urls[toBroker], DatabaseURL: s.urls[toBusinessDB], Token: s.token})
+}
+
 func (s *system) addReplicas() error {
 	self, err := os.Executable()
 	if err != nil {
@@ -280,6 +294,9 @@ func (s *system) addReplicas() error {
 				s.onClose(r.links[server].close)
 			}
 			r.command = func(life int) *exec.Cmd {
+				if s.java != nil && role != serveRole && role != partnerRole {
+					return s.java.command(s.part(r, i, life))
+				}
 				cmd := exec.Command(self)
 				if role == serveRole {
 					cmd = exec.Command(s.backstop, "serve", "--config", config, "--listen", "127.0.0.1:0")
@@ -305,6 +322,12 @@ func (s *system) environment(r *replica, index, life int) []string {
 			"SHOP_URL="+r.links[toShop].url, "SHOP_TOKEN="+s.token, "SHOP_DATABASE_URL="+r.links[toBusinessDB].url,
 			"PARTNER_URL="+r.links[toPartner].url, "PARTNER_SECRET="+partnerSecret)
 	}
+	text, _ := json.Marshal(s.part(r, index, life)) // strings and numbers cannot fail
+	return append(env, roleVariable+"="+string(text))
+}
+
+// part returns the configuration of one life of a replica.
+func (s *system) part(r *replica, index, life int) role {
 	part := role{
 		Role: r.role, Life: fmt.Sprint(r.name, ".", life), Token: s.token,
 		DatabaseURL: r.links[toBusinessDB].url,
@@ -317,8 +340,7 @@ func (s *system) environment(r *replica, index, life int) []string {
 	if s.soak {
 		part.InboxRetention, part.OutboxRetention = soakInboxRetention, soakOutboxRetention
 	}
-	text, _ := json.Marshal(part) // strings and numbers cannot fail
-	return append(env, roleVariable+"="+string(text))
+	return part
 }
 
 // balancer sends calls to a role's replicas in turn, even if a replica is down. It answers 502 for one that is slow.
