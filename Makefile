@@ -18,7 +18,7 @@ LONG_PACKAGES = $(filter $(patsubst %/,%,$(dir $(LONG_FILES))),$(subst $(shell g
 # This test writes about 15 GB, so it runs alone. Otherwise it can stall the other tests' broker for long enough to
 # break it: see "All queues fail with noproc" in docs/servers.md.
 DISK_TEST = TestServeHandlesABacklogOfTheLargestMessages
-MAVEN_TEST = mvn --batch-mode --no-transfer-progress --file java
+MAVEN = mvn --batch-mode --no-transfer-progress --file java
 FUZZTIME ?= 20s
 CONSOLE_LISTEN ?= 127.0.0.1:8080
 
@@ -93,11 +93,13 @@ test-all: build test-java ## Run the Java tests, the long tests with the race de
 	go -C bench test -count=1 ./...
 
 # The second run tests the classes of the first, because users of both versions get the same jar. To save time, the
-# first run leaves out the PostgreSQL half of the tests that run on each database.
-test-java: build ## Check the Spring Boot starter, and test it on Spring Boot 3.5 and 4
+# two runs divide the databases between them.
+test-java: build ## Check the Spring Boot starter, and test it on Spring Boot 3.5 and 4, and against Go
 	@scripts/setup servers mariadb java rabbitmq-4 mysql-8
-	bin/backstop dev --mysql -- $(MAVEN_TEST) -Plint clean spotless:check test -Dtest='*Test,*IT,!*PostgreSqlIT'
-	PATH="$(RABBITMQ_4)/bin:$(MYSQL_8)/bin:$$PATH" bin/backstop dev --mysql -- $(MAVEN_TEST) -Dboot4 surefire:test -Dtest='*Test,*IT'
+	PATH="$(RABBITMQ_4)/bin:$(MYSQL_8)/bin:$$PATH" bin/backstop dev --mysql -- \
+		$(MAVEN) -Plint clean spotless:check test -Dtest='*Test,*IT,!*PostgreSqlIT'
+	bin/backstop dev --mysql -- $(MAVEN) -Dboot4 surefire:test -Dtest='*Test,*PostgreSqlIT,EndpointIT,OrmIT*'
+	bin/backstop dev -- go test -count=1 -tags slow,java ./examples/spring
 
 chaos: build ## Run the fault suite; SEED, DURATION, DB and CLIENT choose the run
 	@scripts/setup servers $(if $(filter mysql,$(DB)),mariadb) $(filter java,$(CLIENT))
@@ -126,7 +128,7 @@ endif
 
 lint: ## Run go vet and golangci-lint
 	@scripts/setup go
-	go vet -tags slow ./...
+	go vet -tags slow,java ./...
 	scripts/tool golangci-lint run ./...
 	go -C bench vet ./...
 	cd bench && ../scripts/tool golangci-lint run ./...

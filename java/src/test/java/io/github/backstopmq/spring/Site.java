@@ -165,7 +165,8 @@ final class Site implements AutoCloseable {
 
     /** Starts "backstop serve". Write each topic as "name: settings". Its default group is "g". */
     Site serve(String... topics) throws Exception {
-        var yaml = new StringBuilder("grace: 3s\nupstreams: {shop: {token_env: TOKEN, url: \"http://127.0.0.1:")
+        var yaml = new StringBuilder(
+                        "grace: 3s\nupstreams: {shop: {token_env: TOKEN, timeout: 1m, url: \"http://127.0.0.1:")
                 .append(endpointLink.port())
                 .append("\"}}\ntopics:\n");
         for (String topic : topics) {
