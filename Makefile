@@ -18,9 +18,6 @@ LONG_PACKAGES = $(filter $(patsubst %/,%,$(dir $(LONG_FILES))),$(subst $(shell g
 # This test writes about 15 GB, so it runs alone. Otherwise it can stall the other tests' broker for long enough to
 # break it: see "All queues fail with noproc" in docs/servers.md.
 DISK_TEST = TestServeHandlesABacklogOfTheLargestMessages
-# The directory of the servers that all packages share in the longest run of test-all. Other tests can stall the disk
-# in the same way, so a file system in memory is safer.
-SHARED_TMPDIR ?= $(or $(TMPDIR),/tmp)
 MAVEN = mvn --batch-mode --no-transfer-progress --file java
 FUZZTIME ?= 20s
 CONSOLE_LISTEN ?= 127.0.0.1:8080
@@ -91,8 +88,7 @@ test-all: build test-java ## Run the Java tests, the long tests with the race de
 	cd examples/python && export PATH="$(CURDIR)/.tools/python/bin:$$PATH" && ruff check && ruff format --check && mypy .
 	@echo "running the long tests with the race detector"
 	@$(RACE_TEST) -tags slow -run '^($(LONG_TESTS))$$' $(TESTFLAGS) $(LONG_PACKAGES)
-	PATH="$(RABBITMQ_4)/bin:$(MYSQL_8)/bin:$$PATH" TMPDIR="$(SHARED_TMPDIR)" bin/backstop dev --mysql -- \
-		env TMPDIR="$${TMPDIR:-/tmp}" go test -count=1 -tags slow -skip $(DISK_TEST) $(TESTFLAGS) $(PACKAGES)
+	PATH="$(RABBITMQ_4)/bin:$(MYSQL_8)/bin:$$PATH" bin/backstop dev --mysql -- go test -count=1 -tags slow -skip $(DISK_TEST) $(TESTFLAGS) $(PACKAGES)
 	PATH="$(RABBITMQ_4)/bin:$$PATH" bin/backstop dev -- go test -count=1 -tags slow -run $(DISK_TEST) ./cmd/backstop
 	go -C bench test -count=1 ./...
 
