@@ -186,7 +186,8 @@
         <other.health>none:none</other.health>
       </properties>
     </profile>
-    <!-- The formatter, the compiler's warnings and Error Prone. "mvn -Plint spotless:apply" formats the code. -->
+    <!-- The formatter, the compiler's warnings and Error Prone. "mvn -Plint spotless:apply" formats the code.
+         src/test/java/example is a link to examples/spring, so that they check it too. -->
     <profile>
       <id>lint</id>
       <build>

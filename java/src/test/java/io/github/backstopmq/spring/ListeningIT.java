@@ -254,6 +254,18 @@ abstract class ListeningIT {
     }
 
     @Test
+    void messageWithoutAnIdIsDeadUnderTheKeyThatItsTopicFinds() throws Exception {
+        try (var own = new Site(db).withTables().serve("paid: key: \"header:order\"");
+                Channel channel = own.channel()) {
+            var app = own.start(List.of(Billing.class), "spring.main.web-application-type=none");
+            var properties = new BasicProperties.Builder().headers(Map.of("order", "no id"));
+            channel.basicPublish("", own.queue("paid"), properties.build(), "{}".getBytes(UTF_8));
+            assertThat((String) own.awaitCase("no id", "dead").get("cause")).contains("message id");
+            assertThat(app.getBean(Billing.class).calls).isEmpty();
+        }
+    }
+
+    @Test
     void anotherClientsHeadersArriveAsTextAndSurviveAResend() throws Exception {
         billing.scripts.put("foreign", d -> {
             if (d.attempt() == 0) {

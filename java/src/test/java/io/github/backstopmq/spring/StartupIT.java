@@ -3,6 +3,7 @@ package io.github.backstopmq.spring;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
+import io.micrometer.core.instrument.MeterRegistry;
 import java.util.List;
 import java.util.Objects;
 import org.junit.jupiter.api.Test;
@@ -46,6 +47,31 @@ class StartupIT {
                     site, billing, List.of(NO_WEB, "backstop.resend-token=${UNSET}"), "set its environment variable");
             assertFails(site, billing, List.of(NO_WEB, "backstop.inbox.retention=14"), "14ms", "with the unit");
             assertFails(site, billing, List.of(NO_WEB, "backstop.listener.trys=1"), "backstop.listener.trys");
+        }
+    }
+
+    @Test
+    void listenerWaitsWhileItsDatabaseIsReadOnly() throws Exception {
+        try (var site = new Site(Site.Db.POSTGRESQL).withTables().serve("paid: ")) {
+            // Each new connection copies this table's value, so a change to it acts like a failover.
+            site.sql.execute("CREATE TABLE server AS SELECT 'on' AS read_only");
+            var app = site.start(
+                    List.of(ListeningIT.Billing.class),
+                    NO_WEB,
+                    "backstop.listener.tries=1",
+                    "spring.datasource.hikari.connection-init-sql="
+                            + "SELECT set_config('default_transaction_read_only', read_only, false) FROM server");
+            app.getBean(Backstop.class).send(site.topic("paid"), "k", new Shop.Order("k", 1));
+            var tries = app.getBean(MeterRegistry.class)
+                    .get("backstop.try.duration")
+                    .timer();
+            Site.await().until(() -> tries.count() >= 2);
+            var billing = app.getBean(ListeningIT.Billing.class);
+            assertThat(billing.calls).isEmpty();
+
+            site.sql.execute("UPDATE server SET read_only = 'off'");
+            Site.await().until(() -> site.count("effects", "k") == 1);
+            assertThat(billing.attempts("k")).containsExactly(0);
         }
     }
 
