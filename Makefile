@@ -92,12 +92,12 @@ test-all: build test-java ## Run the Java tests, the long tests with the race de
 	PATH="$(RABBITMQ_4)/bin:$$PATH" bin/backstop dev -- go test -count=1 -tags slow -run $(DISK_TEST) ./cmd/backstop
 	go -C bench test -count=1 ./...
 
-# The second run tests the classes of the first, because users of both versions get the same jar. To save time, the
-# two runs divide the databases between them.
+# The two runs use the oldest and the newest Spring Boot that the starter supports. The second run tests the classes of
+# the first, because all users get the same jar. To save time, the two runs divide the databases between them.
 test-java: build ## Check the Spring Boot starter, and test it on Spring Boot 3.5 and 4, and against Go
 	@scripts/setup servers mariadb java rabbitmq-4 mysql-8
 	PATH="$(RABBITMQ_4)/bin:$(MYSQL_8)/bin:$$PATH" bin/backstop dev --mysql -- \
-		$(MAVEN) -Plint clean spotless:check test -Dtest='*Test,*IT,!*PostgreSqlIT'
+		$(MAVEN) -Plint -Dspring-boot.version=3.5.0 clean spotless:check test -Dtest='*Test,*IT,!*PostgreSqlIT'
 	bin/backstop dev --mysql -- $(MAVEN) -Dboot4 surefire:test -Dtest='*Test,*PostgreSqlIT,EndpointIT,OrmIT*'
 	bin/backstop dev -- go test -count=1 -tags slow,java ./examples/spring
 

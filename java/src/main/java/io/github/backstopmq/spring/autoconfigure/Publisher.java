@@ -20,6 +20,7 @@ import java.util.concurrent.TimeoutException;
 import java.util.function.Supplier;
 import org.springframework.amqp.rabbit.connection.AbstractConnectionFactory;
 import org.springframework.amqp.rabbit.connection.ConnectionFactory;
+import org.springframework.amqp.rabbit.connection.RabbitUtils;
 
 /**
  * Publishes on a thread of its own, so that no caller hangs when the broker does. During an outage, publishes wait in
@@ -173,13 +174,20 @@ final class Publisher implements AutoCloseable {
         }
     }
 
-    private void connect() {
+    private void connect() throws IOException {
         if (isConnected()) {
             return;
         }
         disconnect();
         borrowed = factory.createConnection();
-        Connection opened = Objects.requireNonNull(borrowed.getDelegate(), "the connection is closed");
+        if (!borrowed.isOpen()) {
+            // Spring Boot 3.5.0 and 4.0.0 replace a broken connection only when someone opens a channel on it.
+            RabbitUtils.closeChannel(borrowed.createChannel(false));
+        }
+        Connection opened = borrowed.getDelegate();
+        if (opened == null || !opened.isOpen()) {
+            throw new IOException("the connection is closed");
+        }
         opened.addBlockedListener(reason -> outage = "the broker has an alarm: " + reason, () -> outage = null);
         connection = opened;
         outage = null;
