@@ -126,6 +126,8 @@ func TestPruneShowsWhatItClosesAndApplyBringsAGroupBack(t *testing.T) {
 	r.configure("groups: [billing, legacy], check_after: 1s")
 	r.want(0, "topology apply", "add     group legacy")
 	r.handleAll("legacy", r.sendKeys("back", 1))
+	// A check that is stored during a prune can still open a case, which the last plan below would show.
+	r.Group("orders.paid", "billing").WaitForCase("back0", "waiting")
 
 	r.want(0, "send --topic TOPIC --key later --body x --delay 1h")
 	r.write("topics: {TOPIC2: {}}")
