@@ -5,10 +5,12 @@ package browsertest
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -106,13 +108,30 @@ func (b *Tab) Text(selector string) string {
 // Click clicks the first element that the selector matches.
 func (b *Tab) Click(selector string) {
 	b.t.Helper()
-	b.Do(chromedp.Click(chromedp.CSS(selector)))
+	b.Do(onCurrentElement(chromedp.Click(chromedp.CSS(selector))))
 }
 
 // Types types text into a field; "\r" is the Enter key.
 func (b *Tab) Types(selector, text string) {
 	b.t.Helper()
-	b.Do(chromedp.WaitEnabled(chromedp.CSS(selector)), chromedp.SendKeys(chromedp.CSS(selector), text))
+	b.Do(onCurrentElement(chromedp.WaitEnabled(chromedp.CSS(selector))), onCurrentElement(chromedp.SendKeys(chromedp.CSS(selector), text)))
+}
+
+// onCurrentElement repeats a step if a page load or a refresh replaces its element just after the step has found it.
+// Chromium then reports an error about the node, before any click or key is sent.
+func onCurrentElement(step chromedp.Action[chromedp.Void]) chromedp.Action[chromedp.Void] {
+	return chromedp.Func(func(ctx context.Context, target *chromedp.Target) error {
+		for {
+			_, err := step(ctx, target)
+			if err == nil || ctx.Err() != nil {
+				return err
+			}
+			if !errors.Is(err, chromedp.ErrInvalidDimensions) && !strings.Contains(strings.ToLower(err.Error()), "node") {
+				return err
+			}
+			time.Sleep(50 * time.Millisecond)
+		}
+	})
 }
 
 // Until waits until a JavaScript expression is true, or is a promise of true. It keeps waiting across page loads.
