@@ -22,7 +22,7 @@ const (
 func tables() []string {
 	statements := []string{
 		`CREATE TABLE orders (id varchar(50) PRIMARY KEY, at timestamptz NOT NULL, way varchar(50) NOT NULL,
-			not_before timestamptz, trouble varchar(50) NOT NULL)`,
+			not_before timestamptz, trouble varchar(50) NOT NULL, driver varchar(50) NOT NULL DEFAULT '')`,
 		`CREATE TABLE rollbacks (id varchar(50) NOT NULL, at timestamptz NOT NULL DEFAULT clock_timestamp())`,
 	}
 	for _, group := range everyGroup() {
@@ -38,6 +38,8 @@ func tables() []string {
 type businessDB struct {
 	*sql.DB
 	mysql bool
+	// url is the address that pgx connects to, with the session's settings. It is empty on MySQL.
+	url string
 }
 
 // mysqlURL turns a DSN into a URL, in which a link can replace the host.
@@ -57,8 +59,9 @@ func openBusiness(address string, idle time.Duration) (businessDB, error) {
 		return businessDB{}, err
 	}
 	if u.Scheme != onMySQL {
-		db, err := sql.Open("pgx", address+"&idle_in_transaction_session_timeout="+strconv.FormatInt(idle.Milliseconds(), 10))
-		return businessDB{DB: db}, err
+		address += "&idle_in_transaction_session_timeout=" + strconv.FormatInt(idle.Milliseconds(), 10)
+		db, err := sql.Open("pgx", address)
+		return businessDB{DB: db, url: address}, err
 	}
 	dsn := u.User.String() + "@tcp(" + u.Host + ")" + u.Path + "?parseTime=true&time_zone=%27%2B00%3A00%27"
 	if idle > 0 {
@@ -70,12 +73,18 @@ func openBusiness(address string, idle time.Duration) (businessDB, error) {
 
 var mysqlWords = strings.NewReplacer("timestamptz", "datetime(6)", "clock_timestamp()", "now(6)", "now()", "now(6)")
 
-// sql translates a statement that has PostgreSQL's words and MySQL's placeholders.
-func (db businessDB) sql(query string) string {
+// words translates a statement that has PostgreSQL's words.
+func (db businessDB) words(query string) string {
 	if db.mysql {
 		return mysqlWords.Replace(query)
 	}
-	for n := 1; strings.Contains(query, "?"); n++ {
+	return query
+}
+
+// sql translates a statement that has PostgreSQL's words and MySQL's placeholders.
+func (db businessDB) sql(query string) string {
+	query = db.words(query)
+	for n := 1; !db.mysql && strings.Contains(query, "?"); n++ {
 		query = strings.Replace(query, "?", "$"+strconv.Itoa(n), 1)
 	}
 	return query

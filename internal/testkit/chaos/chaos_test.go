@@ -23,6 +23,7 @@ func TestScheduleFollowsFromItsOptionsAndHoldsEveryKind(t *testing.T) {
 			seed:     rapid.Uint64().Draw(t, "seed"),
 			duration: time.Duration(rapid.IntRange(1, 300).Draw(t, "seconds")) * time.Second,
 			cluster:  rapid.Bool().Draw(t, "cluster"),
+			db:       rapid.SampledFrom([]string{onPostgres, onMySQL}).Draw(t, "db"),
 			soak:     rapid.Bool().Draw(t, "soak"),
 		}
 		o.alone = o.soak
@@ -30,7 +31,7 @@ func TestScheduleFollowsFromItsOptionsAndHoldsEveryKind(t *testing.T) {
 		if !slices.Equal(faults, plan(o)) {
 			t.Fatal("one seed gave two schedules")
 		}
-		for _, odds := range faultKinds(o.cluster) {
+		for _, odds := range faultKinds(o) {
 			if !slices.ContainsFunc(faults, func(f fault) bool { return f.kind == odds.kind }) {
 				t.Errorf("there is no %s", odds.kind)
 			}

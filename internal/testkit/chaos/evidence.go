@@ -34,6 +34,7 @@ type slot struct{ key, group string }
 type committed struct {
 	at        time.Time
 	way       string
+	driver    string // empty with the Java client
 	notBefore time.Time
 }
 
@@ -101,13 +102,13 @@ func (w *watch) evidence(ctx context.Context) (evidence, error) {
 	err := errors.Join(
 		w.note(ctx),
 		w.business.QueryRowContext(ctx, `SELECT count(*) FROM rollbacks`).Scan(&e.rolledBack),
-		w.business.each(ctx, `SELECT id, at, way, not_before FROM orders`, nil, func(rows *sql.Rows) error {
+		w.business.each(ctx, `SELECT id, at, way, driver, not_before FROM orders`, nil, func(rows *sql.Rows) error {
 			var (
 				key       string
 				o         committed
 				notBefore sql.NullTime
 			)
-			err := rows.Scan(&key, &o.at, &o.way, &notBefore)
+			err := rows.Scan(&key, &o.at, &o.way, &o.driver, &notBefore)
 			o.notBefore = notBefore.Time
 			e.orders[key] = o
 			return err

@@ -71,6 +71,8 @@ func (s *system) apply(ctx context.Context, f fault) (lifted time.Time, err erro
 		err = s.crashLeader(ctx, f)
 	case databaseRestart, databaseCrash:
 		err = restart(ctx, s.databases[f.server], f.kind == databaseCrash, f.hold)
+	case messageFailover, businessFailover:
+		err = s.failOver(ctx, f)
 	case memoryAlarm:
 		var out string
 		out, err = s.nodes[f.node].Ctl(ctx, "eval", fmt.Sprintf(alarm, f.hold.Milliseconds()))

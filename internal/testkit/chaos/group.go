@@ -5,9 +5,9 @@ import (
 	"errors"
 	"math/rand/v2"
 	"net/http"
+	"slices"
 	"time"
 
-	"github.com/backstopmq/backstop"
 	"github.com/backstopmq/backstop/consumer"
 )
 
@@ -18,30 +18,30 @@ const (
 
 var errTrouble = errors.New("failed on purpose")
 
-// runGroup consumes every topic, and writes one row for each order.
-func runGroup(ctx context.Context, r role, db businessDB) error {
+// runGroup consumes every topic, and writes one row for each order. Its subscriptions use the drivers in turn.
+func runGroup(ctx context.Context, r role, db businessDB, drivers []driver) error {
 	c, err := consumer.New(consumer.Config{BrokerURL: r.BrokerURL, DB: db.DB, InboxRetention: r.InboxRetention})
 	if err != nil {
 		return err
 	}
 	// The handler fails only after its write, so that the write must be rolled back.
-	handle := func(ctx context.Context, tx *backstop.Tx, d consumer.Delivery[order]) error {
-		_, err := tx.ExecContext(ctx, db.sql(`INSERT INTO `+r.Role+` (order_id, attempt, replica) VALUES (?, ?, ?)`),
-			d.Body.ID, d.Attempt, r.Life)
+	handle := func(_ context.Context, tx transaction, d consumer.Delivery[order]) error {
+		err := tx.exec(`INSERT INTO `+r.Role+` (order_id, attempt, replica) VALUES (?, ?, ?)`, d.Body.ID, d.Attempt, r.Life)
 		if err != nil {
 			return err
 		}
 		return failOnPurpose(d)
 	}
-	for _, topic := range topics {
+	for i, topic := range topics {
+		driver := drivers[(i+1+slices.Index(groups, r.Role))%len(drivers)]
 		sub := consumer.Subscription[order]{Topic: topic, Group: r.Role, Concurrency: 8, Timeout: handlerTimeout}
 		sub.Ordered = !r.NoInbox && !r.NoOrdering
 		if r.NoInbox {
 			err = consumer.Handle(c, sub, func(ctx context.Context, d consumer.Delivery[order]) error {
-				return backstop.InTx(ctx, db.DB, func(tx *backstop.Tx) error { return handle(ctx, tx, d) })
+				return driver.inTx(ctx, func(tx transaction) error { return handle(ctx, tx, d) })
 			})
 		} else {
-			err = consumer.HandleTx(c, sub, handle)
+			err = driver.handleTx(c, sub, handle)
 		}
 		if err != nil {
 			return err

@@ -35,8 +35,8 @@ type finding struct {
 type verdict struct {
 	// findings are in order of time.
 	findings []finding
-	// ways counts committed orders by how they were sent.
-	ways                                   map[string]int
+	// ways and drivers count committed orders by how they were sent.
+	ways, drivers                          map[string]int
 	orders, entities, rolledBack, fellBack int
 	cases, void, notFound, packs           int
 	// A resend is needless if the effect came from an earlier send.
@@ -45,13 +45,15 @@ type verdict struct {
 
 func judge(e evidence) *verdict {
 	v := &verdict{
-		ways: map[string]int{}, orders: len(e.orders), rolledBack: e.rolledBack, fellBack: len(e.fellBack), cases: len(e.cases),
+		ways: map[string]int{}, drivers: map[string]int{},
+		orders: len(e.orders), rolledBack: e.rolledBack, fellBack: len(e.fellBack), cases: len(e.cases),
 		packs: e.packs, entities: len(e.entities), findings: judgeOrder(e),
 	}
 	find := func(s slot, o violation, at time.Time) { v.findings = append(v.findings, finding{s, o, at}) }
 
 	for key, o := range e.orders {
 		v.ways[o.way]++
+		v.drivers[o.driver]++
 		for _, group := range e.groups {
 			if s := (slot{key, group}); len(e.effects[s]) == 0 {
 				find(s, lost, o.at)
@@ -125,11 +127,11 @@ func (v *verdict) err() error {
 
 func (v *verdict) print(out io.Writer, applied []outcome) {
 	row := func(name string, n int, format string, args ...any) {
-		fmt.Fprintln(out, strings.TrimRight(fmt.Sprintf("%-20s %7d  ", name, n)+fmt.Sprintf(format, args...), " "))
+		fmt.Fprintln(out, strings.TrimRight(fmt.Sprintf("%-22s %7d  ", name, n)+fmt.Sprintf(format, args...), " "))
 	}
 	fmt.Fprintln(out)
 	row("faults applied", len(applied), "")
-	for _, odds := range faultKinds(true) {
+	for _, odds := range faultKinds(options{cluster: true, db: onPostgres}) {
 		n, recoveries := 0, []time.Duration(nil)
 		for _, o := range applied {
 			if o.kind == odds.kind {
@@ -148,6 +150,9 @@ func (v *verdict) print(out io.Writer, applied []outcome) {
 	row("orders", v.orders, "committed: %d guarded (%d of them through the outbox), %d stored, %d joined, %d delayed, %d by SQL",
 		v.ways[guarded], v.fellBack, v.ways[stored], v.ways[joined], v.ways[delayed], v.ways[bySQL])
 	row("ordered events", v.ways[ordered], "of these orders, for %d entities", v.entities)
+	if adapted := v.drivers[withGORM] + v.drivers[withPgx]; adapted > 0 {
+		row("through an adapter", adapted, "of these orders: %d with GORM, %d with pgx", v.drivers[withGORM], v.drivers[withPgx])
+	}
 	if v.ways[nested] > 0 {
 		row("nested", v.ways[nested], "of these orders, from sales with nested transactions")
 	}

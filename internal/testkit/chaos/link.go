@@ -101,6 +101,15 @@ func (l *link) cut() (restore func() error) {
 	}
 }
 
+// moveTo cuts the link to a server with one node, and connects it to another address.
+func (l *link) moveTo(address string) error {
+	restore := l.cut()
+	l.mu.Lock()
+	l.proxies[0].Upstream = address
+	l.mu.Unlock()
+	return restore()
+}
+
 // stall holds back all bytes, including those of new connections, until resume is called. They then arrive
 // late.
 func (l *link) stall() (resume func() error) {

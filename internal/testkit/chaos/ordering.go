@@ -34,11 +34,11 @@ var orderingTables = []string{
 // the shop add to the same entities.
 func (s *shop) runEvents(ctx context.Context, sale sale) (err error) {
 	for i, o := range sale.orders {
-		inTx := []func(context.Context, *sql.DB, func(*backstop.Tx) error) error{backstop.InTx, inOwnTx}[i%2]
+		inTx := []runner{sale.driver.inTx, sale.driver.inOwnTx}[i%2]
 		entity, failure := s.chooseEntity(ctx, o.ID)
 		if failure == nil {
-			failure = inTx(ctx, s.db.DB, func(tx *backstop.Tx) error {
-				err := s.addEvent(ctx, tx, entity, o)
+			failure = inTx(ctx, func(tx transaction) error {
+				err := s.addEvent(ctx, tx, sale.driver.name, entity, o)
 				if err == nil && sale.rollBack {
 					return errRollBack
 				}
@@ -67,12 +67,12 @@ func (s *shop) chooseEntity(ctx context.Context, fresh string) (string, error) {
 	return fresh, err
 }
 
-func (s *shop) addEvent(ctx context.Context, tx *backstop.Tx, entity string, o order) error {
+func (s *shop) addEvent(ctx context.Context, tx transaction, driver, entity string, o order) error {
 	var (
 		step     int
 		troubled bool
 	)
-	err := tx.QueryRowContext(ctx, s.db.sql(`SELECT steps, troubled FROM entities WHERE id = ? FOR UPDATE`), entity).Scan(&step, &troubled)
+	err := tx.queryRow(`SELECT steps, troubled FROM entities WHERE id = ? FOR UPDATE`, entity).Scan(&step, &troubled)
 	if err != nil || step == len(lifeOfEntity) { // another transaction has sent the last event
 		return err
 	}
@@ -82,17 +82,17 @@ func (s *shop) addEvent(ctx context.Context, tx *backstop.Tx, entity string, o o
 	}
 	exec := func(statement string, args ...any) {
 		if err == nil {
-			_, err = tx.ExecContext(ctx, s.db.sql(statement), args...)
+			err = tx.exec(statement, args...)
 		}
 	}
 	exec(`UPDATE entities SET steps = ?, troubled = ? WHERE id = ?`, step+1, noted != troubleFree, entity)
 	exec(`INSERT INTO events (id, entity, step) VALUES (?, ?, ?)`, o.ID, entity, step)
-	exec(`INSERT INTO orders (id, trouble, at, way) VALUES (?, ?, clock_timestamp(), ?)`, o.ID, string(noted), ordered)
+	exec(`INSERT INTO orders (id, trouble, at, way, driver) VALUES (?, ?, clock_timestamp(), ?, ?)`, o.ID, string(noted), ordered, driver)
 	if err != nil {
 		return err
 	}
 	topic := map[string]*upstream.Topic[order]{loadedTopic: s.loaded, storedTopic: s.stored, shippedTopic: s.shipped}[lifeOfEntity[step]]
-	return topic.SendTx(ctx, tx, backstop.Message[order]{Key: o.ID, OrderingKey: entity, Body: o})
+	return topic.SendTx(ctx, tx.Tx, backstop.Message[order]{Key: o.ID, OrderingKey: entity, Body: o})
 }
 
 // readEntities returns the keys of each entity's events, in commit order.

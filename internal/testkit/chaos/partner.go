@@ -11,7 +11,6 @@ import (
 
 	standardwebhooks "github.com/standard-webhooks/standard-webhooks/libraries/go"
 
-	"github.com/backstopmq/backstop"
 	"github.com/backstopmq/backstop/consumer"
 )
 
@@ -43,14 +42,14 @@ func consumersOf(group string) string {
 }
 
 // sendBySQL sends orders as a program in another language would.
-func (db businessDB) sendBySQL(ctx context.Context, tx *backstop.Tx, orders []order) error {
-	statement := `SELECT backstop_send($1, $2, $3)`
+func (db businessDB) sendBySQL(tx transaction, orders []order) error {
+	statement := `SELECT backstop_send(?, ?, ?)`
 	if db.mysql {
 		statement = "INSERT INTO backstop_outbox (topic, `key`, body) VALUES (?, ?, ?)"
 	}
 	for _, o := range orders {
 		body, _ := json.Marshal(o) // strings cannot fail
-		if _, err := tx.ExecContext(ctx, statement, storedTopic, o.ID, string(body)); err != nil {
+		if err := tx.exec(statement, storedTopic, o.ID, string(body)); err != nil {
 			return err
 		}
 	}

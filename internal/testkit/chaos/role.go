@@ -9,6 +9,9 @@ import (
 	"net/http"
 	"os"
 	"time"
+
+	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/jackc/pgx/v5/stdlib"
 )
 
 // roleVariable holds a [role] as JSON.
@@ -68,6 +71,8 @@ type role struct {
 	Rate                   float64
 	NoInbox, NoOrdering    bool
 	NoSQLSends             bool
+	// OnePool makes database/sql borrow its connections from the pool of pgx.
+	OnePool bool
 	// Zero means the default retention.
 	InboxRetention, OutboxRetention time.Duration
 }
@@ -97,13 +102,26 @@ func play(ctx context.Context, text string) error {
 		return err
 	}
 	db.SetMaxIdleConns(16)
-	if r.Role == shopRole {
-		return runShop(ctx, r, db)
-	}
 	if r.Role == partnerRole {
 		return runPartner(r, db)
 	}
-	return runGroup(ctx, r, db)
+	var pool *pgxpool.Pool
+	if !db.mysql {
+		if pool, err = pgxpool.New(ctx, db.url+"&pool_max_conns=32"); err != nil {
+			return err
+		}
+		if r.OnePool {
+			db.DB = stdlib.OpenDBFromPool(pool)
+		}
+	}
+	all, err := drivers(db, pool)
+	if err != nil {
+		return err
+	}
+	if r.Role == shopRole {
+		return runShop(ctx, r, db, all)
+	}
+	return runGroup(ctx, r, db, all)
 }
 
 // listen serves mux and /readyz, and logs its address as "backstop serve" does.

@@ -130,7 +130,7 @@ func (s *system) applyAlone(ctx context.Context, faults []fault) ([]outcome, err
 	var applied []outcome
 	end := time.Now().Add(s.duration)
 	for _, f := range faults {
-		if time.Now().After(end) && len(applied) >= len(faultKinds(s.options.cluster)) {
+		if time.Now().After(end) && len(applied) >= len(faultKinds(s.options)) {
 			break
 		}
 		lifted, err := s.apply(ctx, f)

@@ -52,6 +52,9 @@ func TestRuns(t *testing.T) {
 			if v.ways[bySQL] == 0 {
 				t.Error("no order was sent by SQL")
 			}
+			if v.drivers[withSQL] == 0 || v.drivers[withGORM] == 0 || db == onPostgres && v.drivers[withPgx] == 0 {
+				t.Errorf("the orders used the drivers %v, want all", v.drivers)
+			}
 			if v.packs == 0 || v.entities == 0 {
 				t.Errorf("the groups got %d packs and %d entities, want both", v.packs, v.entities)
 			}

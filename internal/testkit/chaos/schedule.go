@@ -26,6 +26,9 @@ const (
 	cutLink         kind = "cut link"
 	stallLink       kind = "stalled link"
 	halfOpenLink    kind = "half-open link"
+
+	messageFailover  kind = "message DB failover"
+	businessFailover kind = "business DB failover"
 )
 
 // odds sets how often a kind of fault is injected, and how long it lasts.
@@ -35,7 +38,7 @@ type odds struct {
 	shortest, longest time.Duration
 }
 
-func faultKinds(cluster bool) []odds {
+func faultKinds(o options) []odds {
 	const s = time.Second
 	all := []odds{
 		{kill, 6, 0, 3 * s},
@@ -50,9 +53,13 @@ func faultKinds(cluster bool) []odds {
 		{cutLink, 3, 0, 4 * s},
 		{stallLink, 3, 2 * s, 8 * s},
 		{halfOpenLink, 3, 0, 0},
+		{messageFailover, 0.5, s, 3 * s},
 	}
-	if cluster {
+	if o.cluster {
 		all = append(all, odds{leaderCrash, 2, 2 * s, 6 * s})
+	}
+	if o.db == onPostgres {
+		all = append(all, odds{businessFailover, 0.5, s, 3 * s})
 	}
 	return all
 }
@@ -79,7 +86,7 @@ func (f fault) lane() string {
 	switch f.kind {
 	case kill, freeze:
 		return fmt.Sprint(f.role, f.replica)
-	case databaseRestart, databaseCrash:
+	case databaseRestart, databaseCrash, messageFailover, businessFailover:
 		return f.server
 	case cutLink, stallLink, halfOpenLink:
 		return ""
@@ -113,7 +120,7 @@ func plan(o options) []fault {
 		return planAlone(random, o)
 	}
 	var faults []fault
-	for _, odds := range faultKinds(o.cluster) {
+	for _, odds := range faultKinds(o) {
 		for range max(1, int(math.Round(odds.perMinute*o.duration.Minutes()))) {
 			f := odds.draw(random, o)
 			f.at = between(random, 0, max(o.duration-odds.longest, o.duration/2))
@@ -129,7 +136,7 @@ func plan(o options) []fault {
 func planAlone(random *rand.Rand, o options) []fault {
 	var faults []fault
 	for range 1 + int(o.duration.Minutes()) {
-		all := faultKinds(o.cluster)
+		all := faultKinds(o)
 		for _, i := range random.Perm(len(all)) {
 			faults = append(faults, all[i].draw(random, o))
 		}
@@ -153,6 +160,10 @@ func (odds odds) draw(random *rand.Rand, o options) fault {
 		}
 	case databaseRestart, databaseCrash:
 		f.server = pick(random, []string{toBusinessDB, toMessageDB})
+	case messageFailover:
+		f.server = toMessageDB
+	case businessFailover:
+		f.server = toBusinessDB
 	case purgeQueue, deleteQueue:
 		group := pick(random, o.judged())
 		f.role, f.queue = consumersOf(group), pick(random, groupQueues(group))

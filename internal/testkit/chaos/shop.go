@@ -34,6 +34,7 @@ var errRollBack = errors.New("rolled back on purpose")
 // lost check.
 type shop struct {
 	db                      businessDB
+	drivers                 []driver
 	loaded, stored, shipped *upstream.Topic[order]
 }
 
@@ -41,13 +42,14 @@ type shop struct {
 type sale struct {
 	orders    []order
 	way       string
+	driver    driver
 	notBefore time.Time
 	// holdOpen is the time to wait between the send and the end of the transaction.
 	holdOpen time.Duration
 	rollBack bool
 }
 
-func runShop(ctx context.Context, r role, db businessDB) error {
+func runShop(ctx context.Context, r role, db businessDB, drivers []driver) error {
 	up, err := upstream.New(upstream.Config{
 		BrokerURL: r.BrokerURL, DB: db.DB, Token: r.Token,
 		Outbox: upstream.OutboxConfig{SweepEvery: sweepEvery, Retention: r.OutboxRetention},
@@ -55,7 +57,7 @@ func runShop(ctx context.Context, r role, db businessDB) error {
 	if err != nil {
 		return err
 	}
-	s := &shop{db: db}
+	s := &shop{db: db, drivers: drivers}
 	if s.loaded, err = upstream.NewTopic(up, upstream.TopicConfig[order]{Name: loadedTopic, Load: s.load}); err != nil {
 		return err
 	}
@@ -100,6 +102,7 @@ func (s *shop) sell(ctx context.Context, r role) {
 			return
 		}
 		next := newSale(random)
+		next.driver = pick(random, s.drivers)
 		if next.way == bySQL && r.NoSQLSends {
 			next.way = stored
 		}
@@ -169,23 +172,23 @@ func (s *shop) runSale(ctx context.Context, sale sale) error {
 		ids = append(ids, o.ID)
 		// The order's timestamp includes holdOpen, so that this wait does not count as a slow recovery.
 		rows = append(rows, o.ID, string(o.Trouble), time.Now().Add(sale.holdOpen), sale.way,
-			sql.NullTime{Time: sale.notBefore, Valid: sale.way == delayed})
+			sql.NullTime{Time: sale.notBefore, Valid: sale.way == delayed}, sale.driver.name)
 		msgs = append(msgs, backstop.Message[order]{Key: o.ID, Body: o, NotBefore: sale.notBefore})
 	}
-	topic, inTx := s.loaded, backstop.InTx
+	topic, inTx := s.loaded, sale.driver.inTx
 	switch sale.way {
 	case stored:
 		topic = s.stored
 	case joined:
-		topic, inTx = s.stored, inOwnTx
+		topic, inTx = s.stored, sale.driver.inOwnTx
 	}
-	send := func(tx *backstop.Tx) error { return topic.SendTx(ctx, tx, msgs...) }
+	send := func(tx transaction) error { return topic.SendTx(ctx, tx.Tx, msgs...) }
 	if sale.way == bySQL {
-		inTx, send = inOwnTx, func(tx *backstop.Tx) error { return s.db.sendBySQL(ctx, tx, sale.orders) }
+		inTx, send = sale.driver.inOwnTx, func(tx transaction) error { return s.db.sendBySQL(tx, sale.orders) }
 	}
-	err := inTx(ctx, s.db.DB, func(tx *backstop.Tx) error {
-		insert := `INSERT INTO orders (id, trouble, at, way, not_before) VALUES ` + repeated(`(?, ?, ?, ?, ?)`, len(ids))
-		if _, err := tx.ExecContext(ctx, s.db.sql(insert), rows...); err != nil {
+	err := inTx(ctx, func(tx transaction) error {
+		insert := `INSERT INTO orders (id, trouble, at, way, not_before, driver) VALUES ` + repeated(`(?, ?, ?, ?, ?, ?)`, len(ids))
+		if err := tx.exec(insert, rows...); err != nil {
 			return err
 		}
 		if err := send(tx); err != nil {
@@ -201,18 +204,6 @@ func (s *shop) runSale(ctx context.Context, sale sale) error {
 		_, err = s.db.ExecContext(ctx, s.db.sql(`INSERT INTO rollbacks (id) VALUES `+repeated(`(?)`, len(ids))), ids...)
 	}
 	return err
-}
-
-func inOwnTx(ctx context.Context, db *sql.DB, fn func(*backstop.Tx) error) error {
-	tx, err := db.BeginTx(ctx, nil)
-	if err != nil {
-		return err
-	}
-	defer tx.Rollback()
-	if err := fn(backstop.Join(tx)); err != nil {
-		return err
-	}
-	return tx.Commit()
 }
 
 func (s *shop) load(ctx context.Context, keys []string) ([]backstop.Message[order], error) {

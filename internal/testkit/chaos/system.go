@@ -96,7 +96,8 @@ type system struct {
 	replicas  []*replica
 	java      *javaRoles // nil with the Go client
 
-	// The suite's own connections do not go through a proxy.
+	// The suite's own connections have no faults. Their links only follow a failover.
+	ownLinks  map[string]*link
 	business  businessDB
 	messageDB *sql.DB
 	broker    *broker.Link
@@ -173,13 +174,13 @@ func (s *system) startServers(ctx context.Context) error {
 	add := func(name, address string, db server) {
 		s.databases[name], s.urls[name] = db, address
 		s.closeLater(db)
-		s.keepLog(strings.ReplaceAll(name, " ", "-"), db.LogFile())
+		s.onClose(func() { s.keepLog(name, db) })
 	}
 	if messageDB != nil {
-		add(toMessageDB, messageDB.URL(), messageDB)
+		add(toMessageDB, messageDB.URL(), &primary{messageDB})
 	}
 	if postgres != nil {
-		add(toBusinessDB, postgres.URL(), postgres)
+		add(toBusinessDB, postgres.URL(), &primary{postgres})
 	}
 	if mysql != nil {
 		address, invalid := mysqlURL(mysql.DSN())
@@ -187,19 +188,18 @@ func (s *system) startServers(ctx context.Context) error {
 		err = errors.Join(err, invalid)
 	}
 	for i, node := range s.nodes {
-		s.keepLog(fmt.Sprint(toBroker, "-", i), node.LogFile())
+		s.onClose(func() { s.keepLog(fmt.Sprint(toBroker, " ", i), node) })
 	}
 	return err
 }
 
 // keepLog copies a server's log next to the processes' logs, before the server is removed.
-func (s *system) keepLog(name, path string) {
-	s.onClose(func() {
-		log, err := os.ReadFile(path)
-		if err := errors.Join(err, os.WriteFile(filepath.Join(s.dir, name+".log"), log, 0o600)); err != nil {
-			s.say("while cleaning up: %v", err)
-		}
-	})
+func (s *system) keepLog(name string, of server) {
+	log, err := os.ReadFile(of.LogFile())
+	kept := filepath.Join(s.dir, strings.ReplaceAll(name, " ", "-")+".log")
+	if err := errors.Join(err, os.WriteFile(kept, log, 0o600)); err != nil {
+		s.say("while cleaning up: %v", err)
+	}
 }
 
 func (s *system) startBroker(ctx context.Context, cfg devstack.Config) (err error) {
@@ -218,12 +218,12 @@ func (s *system) startBroker(ctx context.Context, cfg devstack.Config) (err erro
 	return err
 }
 
-func (s *system) closeLater(c io.Closer) {
-	s.onClose(func() {
-		if err := c.Close(); err != nil {
-			s.say("while cleaning up: %v", err)
-		}
-	})
+func (s *system) closeLater(c io.Closer) { s.onClose(func() { s.closeNow(c) }) }
+
+func (s *system) closeNow(c io.Closer) {
+	if err := c.Close(); err != nil {
+		s.say("while cleaning up: %v", err)
+	}
 }
 
 func (s *system) connect(ctx context.Context) error {
@@ -233,11 +233,18 @@ func (s *system) connect(ctx context.Context) error {
 	}
 	s.broker = dialer.Link("chaos")
 	s.onClose(s.broker.Close)
-	if s.messageDB, err = sql.Open("pgx", s.urls[toMessageDB]); err != nil {
+	s.ownLinks = map[string]*link{}
+	for name := range s.databases {
+		if s.ownLinks[name], err = newLink(s.urls[name]); err != nil {
+			return err
+		}
+		s.onClose(s.ownLinks[name].close)
+	}
+	if s.messageDB, err = sql.Open("pgx", s.ownLinks[toMessageDB].url); err != nil {
 		return err
 	}
 	s.closeLater(s.messageDB)
-	if s.business, err = openBusiness(s.urls[toBusinessDB], 0); err != nil {
+	if s.business, err = openBusiness(s.ownLinks[toBusinessDB].url, 0); err != nil {
 		return err
 	}
 	s.closeLater(s.business)
@@ -332,7 +339,7 @@ func (s *system) part(r *replica, index, life int) role {
 		Role: r.role, Life: fmt.Sprint(r.name, ".", life), Token: s.token,
 		DatabaseURL: r.links[toBusinessDB].url,
 		Seed:        s.seed<<16 + uint64(life*replicas+index), Rate: float64(s.rate) / replicas,
-		NoInbox: s.noInbox, NoOrdering: s.noOrdering, NoSQLSends: s.noCallback,
+		NoInbox: s.noInbox, NoOrdering: s.noOrdering, NoSQLSends: s.noCallback, OnePool: index == 0,
 	}
 	if link := r.links[toBroker]; link != nil {
 		part.BrokerURL = link.url
