@@ -54,7 +54,7 @@ dist: ## Build an archive for each of PLATFORMS into dist/
 		os=$${platform%/*} arch=$${platform#*/}; name="backstop_$(VERSION)_$${os}_$$arch"; \
 		rm -rf "dist/$$name"; \
 		CGO_ENABLED=0 GOOS=$$os GOARCH=$$arch go build -trimpath -ldflags "-s -w -X main.version=$(VERSION)" -o "dist/$$name/" ./cmd/...; \
-		cp -R LICENSE README.md docs "dist/$$name/"; \
+		cp -R LICENSE README.md README.zh-CN.md docs "dist/$$name/"; \
 		tar -czf "dist/$$name.tar.gz" -C dist "$$name"; \
 		rm -rf "dist/$$name"; \
 		echo "dist/$$name.tar.gz"; \
