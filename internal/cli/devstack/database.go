@@ -16,6 +16,7 @@ import (
 	"os/user"
 	"path/filepath"
 	"strconv"
+	"strings"
 	"syscall"
 
 	"github.com/uptrace/bun/driver/pgdriver"
@@ -99,11 +100,11 @@ func (d *Database) prepare(ctx context.Context) error {
 	if err := os.RemoveAll(draft); err != nil {
 		return err
 	}
-	if err := d.writeOwned("verifier", scramVerifier(d.password)); err != nil {
+	if err := d.writeOwned("initdb-password", rand.Text()); err != nil {
 		return err
 	}
 	args := []string{
-		"--pgdata", draft, "--username", account, "--pwfile", d.home.path("verifier"),
+		"--pgdata", draft, "--username", account, "--pwfile", d.home.path("initdb-password"),
 		"--auth", "password", "--encoding", "UTF8", "--locale", "C",
 	}
 	if !d.home.kept() {
@@ -112,6 +113,12 @@ func (d *Database) prepare(ctx context.Context) error {
 		args = append(args, "--no-sync")
 	}
 	if _, err := d.run(ctx, d.command(filepath.Join(d.bin, "initdb"), args...)); err != nil {
+		return err
+	}
+	// The real password is set afterwards, because the initdb of PostgreSQL 13 reads only 99 characters of a verifier.
+	alter := d.command(filepath.Join(d.bin, "postgres"), "--single", "-D", draft, "-c", "exit_on_error=on", "postgres")
+	alter.Stdin = strings.NewReader("ALTER ROLE " + account + " PASSWORD '" + scramVerifier(d.password) + "'\n")
+	if _, err := d.run(ctx, alter); err != nil {
 		return err
 	}
 	return os.Rename(draft, d.home.path("data"))
