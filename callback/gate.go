@@ -75,6 +75,11 @@ func (s *Service) groupsOf(ctx context.Context, gates []msgdb.Gate) ([]*msgdb.Gr
 }
 
 func (s *Service) reportDepth(ctx context.Context, link *broker.Link, g *msgdb.Group, gate msgdb.Gate) error {
+	// A check can open a case while its group is being pruned. That group has no queue to measure, so its gate is
+	// opened here. The resender then closes the case.
+	if g.Removed() {
+		return s.db.OpenGate(ctx, g, gate.Now, 0)
+	}
 	depth, known, err := s.measure(ctx, link, g)
 	if err != nil {
 		return err

@@ -84,7 +84,7 @@ func (m Manager) checkClaims(ctx context.Context, plan Plan) error {
 }
 
 // applyRemoval marks a group as removed before it closes the group's cases, so that no new case opens meanwhile.
-// A check that a replica is already storing can still open one. The callback service closes it when it is due.
+// A check that a replica is already storing can still open one. The callback service closes that case.
 func (m Manager) applyRemoval(ctx context.Context, c Change, actor, reason string, progress func(done, total int)) error {
 	var err error
 	if c.group == nil {
