@@ -148,7 +148,7 @@ func requiredAtTop(root value) []string {
 
 // dropTokens removes the placeholders that replaced the tokens during validation.
 func (c *Config) dropTokens(opts Options) {
-	c.Webhook = Webhook{}
+	c.Webhook.URL, c.Webhook.Token = "", ""
 	for i, u := range c.Spec.Upstreams {
 		if !opts.readsToken(u.Name) {
 			c.Spec.Upstreams[i].Token = ""

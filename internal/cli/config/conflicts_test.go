@@ -15,7 +15,7 @@ func conflicts(t *testing.T, text string) (lines []string) {
 	if err != nil {
 		t.Fatalf("%s: %v", text, err)
 	}
-	for _, c := range cfg.Conflicts {
+	for _, c := range cfg.WithSpec(cfg.Spec).Conflicts {
 		lines = append(lines, c.Detail+"; "+c.Remedy)
 	}
 	return lines

@@ -5,7 +5,7 @@ import (
 	"time"
 )
 
-// Webhook has the same fields as callback.Webhook. The zero value means no webhook.
+// Webhook has the same fields as callback.Webhook. An empty URL means no webhook.
 type Webhook struct {
 	URL, Token string
 	Every      time.Duration
