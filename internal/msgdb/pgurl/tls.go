@@ -3,14 +3,19 @@ package pgurl
 import (
 	"cmp"
 	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"fmt"
-	"net/url"
+	"io"
+	"os"
 	"slices"
 	"strings"
 
 	"github.com/uptrace/bun/driver/pgdriver"
 )
+
+// maxPEMBytes limits a file of certificates or a key. A system's list of all public CAs has about 250 KB.
+const maxPEMBytes = 4 << 20
 
 var tlsVersions = map[string]uint16{
 	"": 0, "tlsv1": tls.VersionTLS10, "tlsv1.1": tls.VersionTLS11, "tlsv1.2": tls.VersionTLS12, "tlsv1.3": tls.VersionTLS13,
@@ -34,24 +39,68 @@ func (p parameters) takeTLS(host string, getenv func(string) string) (*tls.Confi
 			"must allow TLSv1.2 or TLSv1.3")
 	}
 
-	// pgdriver reads the files and implements the modes.
-	query := url.Values{
-		"sslmode": {mode}, "sslrootcert": {rootCert}, "sslcert": {p.take("sslcert")}, "sslkey": {p.take("sslkey")},
+	cert, key := p.take("sslcert"), p.take("sslkey")
+	if mode == "disable" {
+		return nil, nil
 	}
-	opened, err := pgdriver.NewDriver().OpenConnector("postgres://?" + query.Encode())
+	if mode == "require" && rootCert != "" { // as in libpq
+		mode = "verify-ca"
+	}
+
+	// pgdriver implements the modes. It is not given the files, because it would read them without a size limit.
+	opened, err := pgdriver.NewDriver().OpenConnector("postgres://?sslmode=" + mode)
 	if err != nil {
-		return nil, fmt.Errorf("check the URL's sslrootcert, sslcert and sslkey: %w", err)
+		return nil, err
 	}
 	pg, ok := opened.(*pgdriver.Connector)
 	if !ok {
 		return nil, fmt.Errorf("pgdriver returned a %T", opened)
 	}
 	config := pg.Config().TLSConfig
-	if config != nil {
-		// The name is set in every mode, because some hosted services use it to find the database.
-		config.ServerName, config.MinVersion, config.MaxVersion = host, lowest, highest
+	// The name is set in every mode, because some hosted services use it to find the database.
+	config.ServerName, config.MinVersion, config.MaxVersion = host, lowest, highest
+	if err := loadCertificates(config, rootCert, cert, key); err != nil {
+		return nil, fmt.Errorf("check the URL's sslrootcert, sslcert and sslkey: %w", err)
 	}
 	return config, nil
+}
+
+// loadCertificates adds the trusted certificates and the client's certificate to config, if their files are named.
+func loadCertificates(config *tls.Config, rootCertFile, certFile, keyFile string) error {
+	if rootCertFile != "" {
+		roots, err := readPEM(rootCertFile)
+		if err != nil {
+			return err
+		}
+		config.RootCAs = x509.NewCertPool()
+		if !config.RootCAs.AppendCertsFromPEM(roots) {
+			return fmt.Errorf("%s has no certificate; give a file in PEM format", rootCertFile)
+		}
+	}
+	if certFile == "" || keyFile == "" {
+		return nil
+	}
+	cert, certErr := readPEM(certFile)
+	key, keyErr := readPEM(keyFile)
+	if err := cmp.Or(certErr, keyErr); err != nil {
+		return err
+	}
+	pair, err := tls.X509KeyPair(cert, key)
+	config.Certificates = []tls.Certificate{pair}
+	return err
+}
+
+func readPEM(path string) ([]byte, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	data, err := io.ReadAll(io.LimitReader(file, maxPEMBytes+1))
+	if len(data) > maxPEMBytes {
+		return nil, fmt.Errorf("%s is larger than the limit of %d MiB; check the path", path, maxPEMBytes>>20)
+	}
+	return data, err
 }
 
 // takeMode returns the sslmode, and the file of trusted certificates. No file means the system's certificates.
