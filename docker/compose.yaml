@@ -9,6 +9,7 @@ x-backstop: &backstop
     BACKSTOP_DATABASE_URL: postgres://backstop:${POSTGRES_PASSWORD:-backstop}@postgres:5432/backstop?sslmode=disable
   volumes:
     - ./backstop.yaml:/etc/backstop/backstop.yaml:ro
+    - /tmp # for "backstop send --file"; a volume, because a tmpfs would use memory
   depends_on:
     rabbitmq: {condition: service_healthy}
     postgres: {condition: service_healthy}

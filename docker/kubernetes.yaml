@@ -58,7 +58,7 @@ spec:
             - {name: config, mountPath: /etc/backstop, readOnly: true}
             - {name: ca, mountPath: /etc/backstop-ca, readOnly: true}
             - {name: tmp, mountPath: /tmp} # for "backstop send --file"
-          # A replica rides out an outage of either server, so only readiness looks at them.
+          # A replica keeps running while a server is down, so only the readiness probe checks the servers.
           livenessProbe:
             httpGet: {path: /healthz, port: http}
             timeoutSeconds: 5
@@ -97,7 +97,7 @@ metadata:
   name: backstop
 spec:
   maxUnavailable: 1
-  # While a server is away no replica is ready, which must not block a node's drain.
+  # While a server is down, no replica is ready. That must not block a node's drain.
   unhealthyPodEvictionPolicy: AlwaysAllow
   selector:
     matchLabels: {app.kubernetes.io/name: backstop}
