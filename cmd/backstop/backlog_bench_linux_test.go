@@ -208,7 +208,7 @@ func measureBacklog(b *testing.B, n int, wait bool) {
 		{"%-cases", 100 * float64(s.count(`SELECT count(*) FROM ?s.cases`)) / float64(n), 1},
 		{"WAL-B/msg", float64(s.count(walPosition)-walBefore) / float64(n), 500},
 		{"resends", float64(len(s.resentAt)), 0},
-		{"serve-MB", float64(peakMemoryMB(b, s.serving.cmd.Process.Pid)), 150},
+		{"serve-MB", peakMemoryMB(b, s.serving.cmd.Process.Pid), 150},
 	} {
 		if b.ReportMetric(figure.value, figure.unit); figure.value > figure.limit {
 			b.Logf("MISS: %.2f %s, and the target is %v", figure.value, figure.unit, figure.limit)

@@ -12,7 +12,6 @@ import (
 	"net/http"
 	"os"
 	"os/exec"
-	"regexp"
 	"runtime/debug"
 	"strconv"
 	"sync"
@@ -24,6 +23,7 @@ import (
 	"github.com/backstopmq/backstop/internal/broker"
 	"github.com/backstopmq/backstop/internal/cli/devstack"
 	"github.com/backstopmq/backstop/internal/testkit/dbtest"
+	"github.com/backstopmq/backstop/internal/testkit/testproc"
 	"github.com/backstopmq/backstop/internal/wire"
 	"github.com/backstopmq/backstop/upstream"
 )
@@ -102,7 +102,7 @@ func TestServeHandlesABacklogOfTheLargestMessagesInUnder512MB(t *testing.T) {
 	waitForRows("case_events WHERE kind = 'dead_letter'", largeMessages)
 	waitForRows("receipts", largeMessages)
 	checkPeakMemory(t, "serve, after the restart", restarted)
-	t.Logf("the consumer: a peak of %d MB", peakMemoryMB(t, os.Getpid()))
+	t.Logf("the consumer: a peak of %.0f MB", peakMemoryMB(t, os.Getpid()))
 }
 
 // build makes the site run the real program. The test binary may have the race detector, which multiplies the
@@ -146,22 +146,15 @@ func runInBackground(t testing.TB, run func(context.Context) error) (stop func()
 func checkPeakMemory(t *testing.T, name string, p *process) {
 	t.Helper()
 	peak := peakMemoryMB(t, p.cmd.Process.Pid)
-	t.Logf("%s: a peak of %d MB", name, peak)
+	t.Logf("%s: a peak of %.0f MB", name, peak)
 	if peak >= memoryLimitMB {
 		t.Errorf("%s: want less than %d MB", name, memoryLimitMB)
 	}
 }
 
-// peakMemoryMB returns the highest resident memory that a running process has had.
-func peakMemoryMB(t testing.TB, pid int) int {
+func peakMemoryMB(t testing.TB, pid int) float64 {
 	t.Helper()
-	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
+	peak, err := testproc.PeakMemoryMB(pid)
 	must(t, err)
-	match := regexp.MustCompile(`VmHWM:\s*(\d+) kB`).FindSubmatch(status)
-	if match == nil {
-		t.Fatalf("process %d has ended", pid)
-	}
-	kib, err := strconv.Atoi(string(match[1]))
-	must(t, err)
-	return kib * 1024 / 1e6
+	return peak
 }

@@ -10,6 +10,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/backstopmq/backstop/callback"
+	"github.com/backstopmq/backstop/internal/testkit/testproc"
 	"github.com/backstopmq/backstop/msgdb"
 	"github.com/backstopmq/backstop/topology"
 )
@@ -24,7 +25,7 @@ func TestAReplicaThatRestartsWithAnOldFileStillResendsToTheAdoptedQueue(t *testi
 	db, err := msgdb.Open(o.MessageDB)
 	o.must(err)
 	t.Cleanup(func() { _ = db.Close() })
-	var log liveOutput
+	var log testproc.Output
 	replica, err := callback.New(callback.Config{
 		BrokerURL: o.BrokerURL, DB: db, Log: slog.New(slog.NewTextHandler(&log, nil)),
 		Spec: topology.Spec{Topics: []topology.Topic{{

@@ -25,6 +25,7 @@ import (
 	"github.com/backstopmq/backstop/internal/ops/access"
 	"github.com/backstopmq/backstop/internal/ops/api"
 	"github.com/backstopmq/backstop/internal/testkit/dbtest"
+	"github.com/backstopmq/backstop/internal/testkit/testproc"
 	"github.com/backstopmq/backstop/internal/wire"
 	"github.com/backstopmq/backstop/topology"
 	"github.com/backstopmq/backstop/upstream"
@@ -178,7 +179,7 @@ func findAndPutRight(t *testing.T, r casesRig) {
 	ctx, interrupt := context.WithCancel(t.Context())
 	defer interrupt()
 	ended := make(chan outcome, 1)
-	var stdout, stderr liveOutput
+	var stdout, stderr testproc.Output
 	go func() {
 		p := Program{Stdout: &stdout, Stderr: &stderr, Getenv: func(name string) string { return r.env()[name] }}
 		status := p.Run(ctx, []string{"replay", "--topic", r.topic, "--group", "billing", "--force", "--wait", "--timeout", "1h", "1"})

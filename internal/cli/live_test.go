@@ -15,6 +15,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/backstopmq/backstop/backstoptest"
+	"github.com/backstopmq/backstop/internal/testkit/testproc"
 	"github.com/backstopmq/backstop/topology"
 )
 
@@ -65,7 +66,7 @@ func (r *liveRig) exec(ctx context.Context, line string, stdin io.Reader, stdout
 
 // liveRun is a command that runs in the background.
 type liveRun struct {
-	stdout, stderr liveOutput
+	stdout, stderr testproc.Output
 	interrupt      func()
 	wait           func() outcome
 }
@@ -124,7 +125,7 @@ func (r *liveRig) waitForQueue(group string, ready, consumers int) {
 	})
 }
 
-func (r *liveRig) waitForText(output *liveOutput, text string) {
+func (r *liveRig) waitForText(output *testproc.Output, text string) {
 	r.t.Helper()
 	r.WaitFor(text, func() error {
 		if printed := output.String(); !strings.Contains(printed, text) {
@@ -147,22 +148,4 @@ func liveLines[T any](t *testing.T, output string) (values []T) {
 		values = append(values, value)
 	}
 	return values
-}
-
-// liveOutput can be read while it is written.
-type liveOutput struct {
-	mu   sync.Mutex
-	text strings.Builder
-}
-
-func (o *liveOutput) Write(p []byte) (int, error) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	return o.text.Write(p)
-}
-
-func (o *liveOutput) String() string {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	return o.text.String()
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/backstopmq/backstop/internal/ops/bulk"
 	"github.com/backstopmq/backstop/internal/ops/input"
 	"github.com/backstopmq/backstop/internal/testkit/dbtest"
+	"github.com/backstopmq/backstop/internal/testkit/testproc"
 	"github.com/backstopmq/backstop/internal/wire"
 	"github.com/backstopmq/backstop/topology"
 )
@@ -102,15 +103,12 @@ func peakUntil(b *testing.B, cmd *exec.Cmd, interrupt func() bool) float64 {
 		b.Fatal(err)
 	}
 	defer func() { _ = cmd.Wait() }() // the caller checks the output
-	for kiB := 0; ; time.Sleep(20 * time.Millisecond) {
-		status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", cmd.Process.Pid))
-		_, mark, running := strings.Cut(string(status), "VmHWM:")
-		if !running {
-			return float64(kiB) * 1024 / 1e6
+	for peak := 0.0; ; time.Sleep(20 * time.Millisecond) {
+		latest, err := testproc.PeakMemoryMB(cmd.Process.Pid)
+		if err != nil { // cmd has ended
+			return peak
 		}
-		if _, err := fmt.Sscan(mark, &kiB); err != nil {
-			b.Fatal(err)
-		}
+		peak = latest
 		if interrupt != nil && interrupt() {
 			interrupt, _ = nil, cmd.Process.Signal(os.Interrupt) // fails only if cmd has ended
 		}

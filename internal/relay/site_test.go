@@ -21,6 +21,7 @@ import (
 	"github.com/backstopmq/backstop"
 	"github.com/backstopmq/backstop/backstoptest"
 	"github.com/backstopmq/backstop/internal/cli"
+	"github.com/backstopmq/backstop/internal/testkit/testproc"
 	"github.com/backstopmq/backstop/upstream"
 )
 
@@ -276,20 +277,4 @@ func (s *site) awaitRequests(n int, group string, keys ...string) (got []request
 	return got
 }
 
-// output takes writes from several goroutines.
-type output struct {
-	mu   sync.Mutex
-	text strings.Builder
-}
-
-func (o *output) Write(p []byte) (int, error) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	return o.text.Write(p)
-}
-
-func (o *output) String() string {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	return o.text.String()
-}
+type output = testproc.Output

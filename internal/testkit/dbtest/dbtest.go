@@ -48,7 +48,7 @@ func URL(t testing.TB) string {
 // Schema returns an unused schema name. The schema is dropped when the test ends.
 func Schema(t testing.TB) string {
 	t.Helper()
-	name := "test_" + strings.ToLower(rand.Text()[:16])
+	name := newName()
 	db := SQL(t)
 	t.Cleanup(func() {
 		if _, err := db.ExecContext(context.Background(), `DROP SCHEMA IF EXISTS `+name+` CASCADE`); err != nil {
@@ -66,3 +66,6 @@ func SQL(t testing.TB) *sql.DB {
 	t.Cleanup(func() { _ = db.Close() })
 	return db
 }
+
+// newName returns a name for a schema, a database or a role that no other test uses.
+func newName() string { return "test_" + strings.ToLower(rand.Text()[:16]) }

@@ -1,11 +1,9 @@
 package dbtest
 
 import (
-	"crypto/rand"
 	"database/sql"
 	"log"
 	"os"
-	"strings"
 
 	"github.com/uptrace/bun/driver/pgdriver"
 )
@@ -13,7 +11,7 @@ import (
 // ForExample replaces [URL] and [Schema] in an Example function, which has no [testing.T]. The caller must call
 // drop.
 func ForExample() (url, schema string, drop func()) {
-	url, schema = os.Getenv("BACKSTOP_DATABASE_URL"), "test_"+strings.ToLower(rand.Text()[:16])
+	url, schema = os.Getenv("BACKSTOP_DATABASE_URL"), newName()
 	return url, schema, func() {
 		db := sql.OpenDB(pgdriver.NewConnector(pgdriver.WithDSN(url)))
 		defer db.Close()

@@ -1,7 +1,6 @@
 package dbtest
 
 import (
-	"crypto/rand"
 	"database/sql"
 	"os"
 	"strings"
@@ -26,7 +25,7 @@ func MySQL(t testing.TB, settings string) (db *sql.DB, dsn string) {
 		t.Cleanup(func() { _ = db.Close() })
 		return db
 	}
-	admin, name := open(server), "test_"+strings.ToLower(rand.Text()[:16])
+	admin, name := open(server), newName()
 	if _, err := admin.Exec(`CREATE DATABASE ` + name); err != nil {
 		t.Fatal(err)
 	}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/rand"
 	"net/url"
-	"strings"
 	"testing"
 )
 
@@ -23,7 +22,7 @@ var OddStrings = []string{`standard_conforming_strings = off`, `client_encoding 
 // everything that it owns are dropped when the test ends.
 func Role(t testing.TB, settings ...string) string {
 	t.Helper()
-	name, password := "test_"+strings.ToLower(rand.Text()[:16]), rand.Text()
+	name, password := newName(), rand.Text()
 	script := `CREATE ROLE ` + name + ` SUPERUSER LOGIN PASSWORD '` + password + `'`
 	for _, setting := range settings {
 		script += `; ALTER ROLE ` + name + ` SET ` + setting

@@ -1,5 +1,6 @@
 // Package testproc starts the test binary again as a child process, so that a
-// test can signal or kill a real one.
+// test can signal or kill a real one. It also has helpers for the output and
+// the memory of any program under test.
 //
 //	func TestMain(m *testing.M) {
 //		testproc.Serve(testproc.Roles{"consumer": runConsumer})
