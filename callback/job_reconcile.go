@@ -113,7 +113,7 @@ func (p *reconcilePass) since(ctx context.Context, t *msgdb.Topic, since, until,
 		watermark := slices.MinFunc([]time.Time{res.Until, now.Add(-watermarkLag)}, time.Time.Compare)
 		if res.Keys > keys {
 			keys = res.Keys
-			return p.db.SetReconciledTo(ctx, t.Name, watermark)
+			return p.db.MoveWatermarks(ctx, map[string]time.Time{t.Name: watermark})
 		}
 		p.mu.Lock()
 		defer p.mu.Unlock()

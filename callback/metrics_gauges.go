@@ -63,18 +63,12 @@ func (s *Service) sampleGauges(ctx context.Context) {
 	sample("measure queues for the metrics", g.readQueues, g.backlog, g.consumers, g.callbackBacklog, g.parked)
 }
 
-func (s *Service) liveGroups(ctx context.Context) (groups []*msgdb.Group, domains map[wire.Domain]bool, err error) {
+func (s *Service) liveGroups(ctx context.Context) (groups []*msgdb.Group, domains []wire.Domain, err error) {
 	topics, err := s.db.Topics(ctx)
-	domains = map[wire.Domain]bool{}
 	for _, t := range topics {
-		domains[wire.DomainOf(t.Name)] = true
-		for _, g := range t.Groups {
-			if !g.Removed() {
-				groups = append(groups, g)
-			}
-		}
+		groups = append(groups, t.LiveGroups()...)
 	}
-	return groups, domains, err
+	return groups, msgdb.DomainsOf(topics), err
 }
 
 func (g gauges) readCases(ctx context.Context) (r telemetry.Readings, err error) {
@@ -132,7 +126,7 @@ func (g gauges) readQueues(ctx context.Context) (r telemetry.Readings, _ error) 
 	for _, group := range groups {
 		queues = append(queues, group.Queue())
 	}
-	for d := range domains {
+	for _, d := range domains {
 		queues = append(queues, d.Callback(), d.Parked())
 	}
 	states, err := topology.Depths(ctx, g.link, queues)
@@ -150,7 +144,7 @@ func (g gauges) readQueues(ctx context.Context) (r telemetry.Readings, _ error) 
 		add(g.backlog, queue, states[queue].Ready, groupLabels(group)...)
 		add(g.consumers, queue, states[queue].Consumers, groupLabels(group)...)
 	}
-	for d := range domains {
+	for _, d := range domains {
 		add(g.callbackBacklog, d.Callback(), states[d.Callback()].Ready, "domain", string(d))
 		add(g.parked, d.Parked(), states[d.Parked()].Ready, "domain", string(d))
 	}

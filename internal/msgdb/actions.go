@@ -77,10 +77,7 @@ func (a Action) WithRun() jobstore.RunRecorder {
 	}
 }
 
-// AddAction records an action with the current time.
-func (db *DB) AddAction(ctx context.Context, a Action) error { return db.SaveAction(ctx, &a) }
-
-// SaveAction is [DB.AddAction] for an action that works in batches. Later calls update the count.
+// SaveAction records an action with the current time. Later calls with the same action update its count.
 func (db *DB) SaveAction(ctx context.Context, a *Action) error {
 	if err := a.write(ctx, db.Bun()); err != nil {
 		return fmt.Errorf("record an action: %w", err)

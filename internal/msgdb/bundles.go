@@ -3,7 +3,6 @@ package msgdb
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"hash/crc32"
 	"maps"
@@ -103,11 +102,11 @@ func (db *DB) Bundle(ctx context.Context, changes []Change) (rest []Change, err 
 	if err != nil {
 		return nil, err
 	}
-	var excess []Identity
+	excess := map[Identity]bool{}
 	for _, c := range changes {
 		if c.mayBundle() {
 			if room[c.GroupID]--; room[c.GroupID] < 0 {
-				excess = append(excess, c.Identity)
+				excess[c.Identity] = true
 			}
 		}
 	}
@@ -115,14 +114,14 @@ func (db *DB) Bundle(ctx context.Context, changes []Change) (rest []Change, err 
 		return changes, nil
 	}
 	// A check can add a guard or a copy to an existing case, so it must not wait.
-	caseless, err := db.withoutCase(ctx, excess)
+	existing, err := db.CaseIDs(ctx, slices.Collect(maps.Keys(excess)))
 	if err != nil {
 		return nil, err
 	}
 	var bundles []*bundle
 	filling := map[int]*bundle{}
 	for _, c := range changes {
-		if !c.mayBundle() || !caseless[c.Identity] {
+		if !c.mayBundle() || !excess[c.Identity] || existing[c.Identity] != 0 {
 			rest = append(rest, c)
 			continue
 		}
@@ -166,41 +165,23 @@ func (db *DB) roomForCases(ctx context.Context, changes []Change) (map[int]int, 
 	return room, err
 }
 
-func (db *DB) withoutCase(ctx context.Context, ids []Identity) (map[Identity]bool, error) {
-	var found []int
-	err := db.Query(ctx, "look up cases", &found, `
-		SELECT k.n FROM ?, LATERAL (
-			SELECT FROM ?schema.cases WHERE (group_id, key, generation) = (k.group_id, k.key, k.generation) LIMIT 1) c`, unnest(ids))
-	caseless := make(map[Identity]bool, len(ids))
-	for _, id := range ids {
-		caseless[id] = true
-	}
-	for _, n := range found {
-		delete(caseless, ids[n-1])
-	}
-	return caseless, err
-}
-
 // OpenBundles opens the oldest few of the group's bundles that were stored from since up to and including until. It
 // deletes them, and opens a case for each of their keys that has no receipt, in one transaction. It returns the new
 // cases. Call it until found is false. Replicas that do so concurrently open different bundles.
 func (db *DB) OpenBundles(ctx context.Context, g *Group, policy cases.Policy,
 	since, until time.Time) (opened []Identity, found bool, err error) {
-	var b *caseBatch
-	for err = errOpenedTwice; errors.Is(err, errOpenedTwice); {
-		b = newCaseBatch()
-		err = db.InTx(ctx, func(ctx context.Context, tx bun.Tx) error {
-			bundles, err := takeBundles(ctx, tx, g, since, until)
-			if found = len(bundles) > 0; err != nil || !found {
-				return err
-			}
-			changes, err := unhandled(ctx, tx, g, policy, bundles)
-			if err != nil || len(changes) == 0 {
-				return err
-			}
-			return b.run(ctx, tx, changes)
-		})
-	}
+	b, err := db.inBatch(ctx, func(ctx context.Context, tx bun.Tx, b *caseBatch) error {
+		bundles, err := takeBundles(ctx, tx, g, since, until)
+		found = len(bundles) > 0
+		if err != nil || !found {
+			return err
+		}
+		changes, err := unhandled(ctx, tx, g, policy, bundles)
+		if err != nil || len(changes) == 0 {
+			return err
+		}
+		return b.run(ctx, tx, changes)
+	})
 	if err != nil {
 		return nil, false, fmt.Errorf("open bundles: %w", err)
 	}

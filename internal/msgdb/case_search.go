@@ -127,12 +127,16 @@ func (db *DB) CasesOfKeys(ctx context.Context, ids []Identity, f CaseFilter) ([]
 	return rows, err
 }
 
-// CaseIDs returns the row ids of the given cases that exist.
-func (db *DB) CaseIDs(ctx context.Context, ids []Identity) ([]int64, error) {
-	var found []int64
-	err := db.Query(ctx, "look up cases", &found, `
-		SELECT c.id FROM ?, LATERAL (
+// CaseIDs returns the row id of each of the cases. A case that does not exist is not in the map.
+func (db *DB) CaseIDs(ctx context.Context, ids []Identity) (map[Identity]int64, error) {
+	var rows []struct{ N, ID int64 }
+	err := db.Query(ctx, "look up cases", &rows, `
+		SELECT k.n, c.id FROM ?, LATERAL (
 			SELECT id FROM ?schema.cases WHERE (group_id, key, generation) = (k.group_id, k.key, k.generation) LIMIT 1) c`, unnest(ids))
+	found := make(map[Identity]int64, len(rows))
+	for _, row := range rows {
+		found[ids[row.N-1]] = row.ID
+	}
 	return found, err
 }
 

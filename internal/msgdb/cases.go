@@ -65,17 +65,12 @@ func (db *DB) Apply(ctx context.Context, changes []Change) ([]Result, error) {
 func (db *DB) ApplyAction(ctx context.Context, action *Action, changes []Change) ([]Result, error) {
 	var results []Result
 	for chunk := range slices.Chunk(changes, applyBatch) {
-		var b *caseBatch
-		err := errOpenedTwice
-		for errors.Is(err, errOpenedTwice) { // the retry finds that case, so the loop ends
-			b = newCaseBatch()
-			err = db.InTx(ctx, func(ctx context.Context, tx bun.Tx) error {
-				if err := b.run(ctx, tx, chunk); err != nil || action == nil {
-					return err
-				}
-				return b.record(ctx, tx, chunk, action)
-			})
-		}
+		b, err := db.inBatch(ctx, func(ctx context.Context, tx bun.Tx, b *caseBatch) error {
+			if err := b.run(ctx, tx, chunk); err != nil || action == nil {
+				return err
+			}
+			return b.record(ctx, tx, chunk, action)
+		})
 		if err != nil {
 			return results, fmt.Errorf("change cases: %w", err)
 		}
@@ -115,7 +110,7 @@ func (db *DB) ApplyToAll(ctx context.Context, ids []Identity, e cases.Event, p c
 // hasReceipt is an SQL condition on case c. A scalar subquery is always an index lookup, while EXISTS may be
 // planned as a scan of all receipts.
 var hasReceipt = bun.SafeQuery(`(SELECT true FROM ?schema.receipts r
-	WHERE (r.group_id, r.key, r.generation) = (c.group_id, c.key, c.generation)) IS NOT NULL`, []any{}...)
+	WHERE (r.group_id, r.key, r.generation) = (c.group_id, c.key, c.generation)) IS NOT NULL`)
 
 // caseBatch is the work of one transaction of [DB.Apply].
 type caseBatch struct {
@@ -132,8 +127,16 @@ type caseBatch struct {
 	results []Result
 }
 
-func newCaseBatch() *caseBatch {
-	return &caseBatch{contents: map[Identity]*content{}, toCheck: map[Entity]bool{}}
+// inBatch calls work in a transaction with a new batch. It starts again if another replica has opened one of the same
+// cases meanwhile. The next try finds that case, so the loop ends.
+func (db *DB) inBatch(ctx context.Context, work func(context.Context, bun.Tx, *caseBatch) error) (*caseBatch, error) {
+	for {
+		b := &caseBatch{contents: map[Identity]*content{}, toCheck: map[Entity]bool{}}
+		err := db.InTx(ctx, func(ctx context.Context, tx bun.Tx) error { return work(ctx, tx, b) })
+		if !errors.Is(err, errOpenedTwice) {
+			return b, err
+		}
+	}
 }
 
 func (b *caseBatch) run(ctx context.Context, tx bun.Tx, changes []Change) error {

@@ -35,9 +35,9 @@ type unclosedCase struct {
 
 type blockedCase struct {
 	Identity
-	ID, Version int64
-	Topic       string
-	Ordering    order `bun:",type:jsonb"`
+	Version  int64
+	Topic    string
+	Ordering order `bun:",type:jsonb"`
 	// Chain is an index into the chains of the query.
 	Chain int
 }

@@ -47,3 +47,11 @@ func (db *DB) Now(ctx context.Context) (now time.Time, err error) {
 	}
 	return now, nil
 }
+
+// ID identifies this message DB. All of its replicas get the same value, also after a failover. A database that was
+// restored from a dump has a different one, because its tables are new.
+func (db *DB) ID(ctx context.Context) (id string, err error) {
+	err = db.Query(ctx, "identify the message DB", &id, `
+		SELECT (extract(epoch FROM min(applied_at)) * 1000)::bigint || '-' || min(tableoid::bigint) FROM ?schema.migrations`)
+	return id, err
+}

@@ -59,11 +59,3 @@ func (db *DB) UseQuorumSink(ctx context.Context, d wire.Domain) error {
 	return db.Exec(ctx, "choose the quorum sink",
 		`UPDATE ?schema.topics SET quorum_sink = true WHERE split_part(name, '.', 1) = ? AND NOT quorum_sink`, d)
 }
-
-// ID identifies this message DB. All of its replicas get the same value, also after a failover. A database that was
-// restored from a dump has a different one, because its tables are new.
-func (db *DB) ID(ctx context.Context) (id string, err error) {
-	err = db.Query(ctx, "identify the message DB", &id, `
-		SELECT (extract(epoch FROM min(applied_at)) * 1000)::bigint || '-' || min(tableoid::bigint) FROM ?schema.migrations`)
-	return id, err
-}

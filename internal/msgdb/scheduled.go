@@ -14,11 +14,9 @@ import (
 	"github.com/backstopmq/backstop/internal/wire"
 )
 
-// The states of a delayed message.
+// The states in which a delayed message is stored. SQL later moves a waiting one to "sending", and then to "sent".
 const (
 	ScheduledWaiting   = "waiting"
-	ScheduledSending   = "sending"
-	ScheduledSent      = "sent"
 	ScheduledCancelled = "cancelled"
 )
 

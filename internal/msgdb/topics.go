@@ -57,6 +57,18 @@ func (t *Topic) Group(name string) *Group {
 	return nil
 }
 
+// LiveGroups returns the topic's groups that are not removed.
+func (t *Topic) LiveGroups() []*Group {
+	return slices.DeleteFunc(slices.Clone(t.Groups), (*Group).Removed)
+}
+
+// DomainsOf returns the domains that the topics are in, sorted by name.
+func DomainsOf(topics []*Topic) []wire.Domain {
+	domains := column(topics, func(t *Topic) wire.Domain { return wire.DomainOf(t.Name) })
+	slices.Sort(domains)
+	return slices.Compact(domains)
+}
+
 // Topics returns the named topics, or all topics if no name is given, with their groups and sorted by name. Removed
 // topics are included.
 func (db *DB) Topics(ctx context.Context, names ...string) ([]*Topic, error) {
@@ -255,12 +267,6 @@ func writeTopic(ctx context.Context, tx bun.Tx, t *Topic) error {
 		}
 	}
 	return rememberNames(ctx, tx, t)
-}
-
-// SetReconciledTo moves a topic's reconcile watermark forward. It never moves it back.
-func (db *DB) SetReconciledTo(ctx context.Context, topic string, to time.Time) error {
-	return db.Exec(ctx, "store the watermark",
-		`UPDATE ?schema.topics SET reconciled_to = greatest(reconciled_to, ?) WHERE name = ?`, to, topic)
 }
 
 // WhyNoReceipts says why one of the topic's queues may give no receipts. It returns "" if all give them.

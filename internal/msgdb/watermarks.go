@@ -9,8 +9,8 @@ import (
 	"github.com/uptrace/bun/dialect/pgdialect"
 )
 
-// MoveWatermarks is like [DB.SetReconciledTo] for many topics, by name. To avoid deadlocks it skips locked topics,
-// whose period is then reconciled again.
+// MoveWatermarks moves the reconcile watermarks of the named topics forward, and never back. To avoid deadlocks it
+// skips locked topics, whose period is then reconciled again.
 func (db *DB) MoveWatermarks(ctx context.Context, to map[string]time.Time) error {
 	if len(to) == 0 {
 		return nil

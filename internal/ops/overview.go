@@ -112,7 +112,7 @@ func (a *Admin) Overview(ctx context.Context, req OverviewRequest) (Overview, er
 	if a.outboxes != nil {
 		o.Outboxes = a.outboxes()
 	}
-	live := slices.DeleteFunc(slices.Clone(sel.Where.GroupIDs), func(id int) bool { return sel.Groups[id].Removed() })
+	live := sel.LiveGroupIDs()
 	var (
 		reads  errgroup.Group
 		queues []*Queue

@@ -10,6 +10,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/backstopmq/backstop/internal/broker"
+	"github.com/backstopmq/backstop/internal/msgdb"
 	"github.com/backstopmq/backstop/internal/ops/input"
 	"github.com/backstopmq/backstop/internal/wire"
 )
@@ -122,10 +123,8 @@ func (a *Admin) drainParked(ctx context.Context, req ParkedRequest, m parkedMove
 func (a *Admin) domainsNamed(ctx context.Context, name string) ([]string, error) {
 	topics, err := a.db.Topics(ctx)
 	var domains []string
-	for _, t := range topics {
-		if d := string(wire.DomainOf(t.Name)); !slices.Contains(domains, d) {
-			domains = append(domains, d)
-		}
+	for _, d := range msgdb.DomainsOf(topics) {
+		domains = append(domains, string(d))
 	}
 	switch {
 	case err != nil || name == "":

@@ -105,7 +105,7 @@ func (a *Admin) groupsToPause(ctx context.Context, req PauseRequest) (*input.Sel
 	if err != nil {
 		return nil, nil, err
 	}
-	ids := slices.DeleteFunc(sel.Where.GroupIDs, func(id int) bool { return sel.Groups[id].Removed() })
+	ids := sel.LiveGroupIDs()
 	if len(ids) == 0 {
 		return nil, nil, input.NotFoundf("%s has no group, or only removed ones", sel.Filter)
 	}
@@ -124,12 +124,10 @@ func (a *Admin) pauses(ctx context.Context, f input.Filter, annotate func(groupI
 		return nil, err
 	}
 	pauses := []Pause{}
-	for _, id := range sel.Where.GroupIDs {
-		if g := sel.Groups[id]; !g.Removed() {
-			p := pauseOf(g)
-			annotate(id, &p)
-			pauses = append(pauses, p)
-		}
+	for _, id := range sel.LiveGroupIDs() {
+		p := pauseOf(sel.Groups[id])
+		annotate(id, &p)
+		pauses = append(pauses, p)
 	}
 	return pauses, nil
 }

@@ -95,7 +95,7 @@ func (m Manager) applyRemoval(ctx context.Context, c Change, actor, reason strin
 	if err == nil {
 		subject := strings.TrimSuffix("topic="+c.Topic+" group="+c.Group, " group=")
 		action := msgdb.Action{Kind: "prune", Subject: subject, Count: 1, Actor: actor, Reason: reason}
-		err = m.DB.AddAction(context.WithoutCancel(ctx), action)
+		err = m.DB.SaveAction(context.WithoutCancel(ctx), &action)
 	}
 	if err != nil || c.group == nil {
 		return err

@@ -77,10 +77,7 @@ func KeepCanary(ctx context.Context, link *broker.Link, db *msgdb.DB, d wire.Dom
 		empty := wire.Head{Kind: wire.Check, Topic: string(d)}.Publishing(nil)
 		err = link.Publish(ctx, broker.Outgoing{Exchange: d.Checks(), Route: canaryRoute, Publishing: empty})
 	case renew: // the next call publishes a new message
-		err = link.Do(ctx, func(ch *amqp.Channel) error {
-			_, err := ch.QueuePurge(d.Canary(), false)
-			return err
-		})
+		err = purgeQueue(ctx, link, d.Canary())
 	}
 	return deleted, err
 }

@@ -56,11 +56,13 @@ func deleteQueues(ctx context.Context, link *broker.Link, queues []string) error
 
 // purgeOnceStarted waits until the queue itself responds. A passive declare does not wait for that.
 func purgeOnceStarted(ctx context.Context, link *broker.Link, queue string, deadline time.Time) error {
-	return retryInternalErrors(ctx, deadline, func() error {
-		return link.Do(ctx, func(ch *amqp.Channel) error {
-			_, err := ch.QueuePurge(queue, false)
-			return err
-		})
+	return retryInternalErrors(ctx, deadline, func() error { return purgeQueue(ctx, link, queue) })
+}
+
+func purgeQueue(ctx context.Context, link *broker.Link, queue string) error {
+	return link.Do(ctx, func(ch *amqp.Channel) error {
+		_, err := ch.QueuePurge(queue, false)
+		return err
 	})
 }
 

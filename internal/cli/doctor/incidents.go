@@ -44,14 +44,11 @@ func (d *doctor) checkIncidents(ctx context.Context, e *findings) (string, error
 }
 
 func (d *doctor) findIncidents(ctx context.Context) (found []msgdb.Incident, _ error) {
-	domains := d.domains()
+	topics := d.topics
 	if d.cfg != nil {
-		for _, t := range d.cfg.Spec.Topics {
-			domains = append(domains, wire.DomainOf(t.Name))
-		}
+		topics = slices.Concat(topics, msgdb.NewTopics(d.cfg.Spec))
 	}
-	slices.Sort(domains)
-	for _, domain := range slices.Compact(domains) {
+	for _, domain := range msgdb.DomainsOf(topics) {
 		more, err := d.findDomainIncidents(ctx, domain)
 		found = append(found, more...)
 		if err != nil {

@@ -3,14 +3,12 @@ package doctor
 import (
 	"context"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/backstopmq/backstop/internal/broker"
 	"github.com/backstopmq/backstop/internal/cases"
 	"github.com/backstopmq/backstop/internal/msgdb"
 	"github.com/backstopmq/backstop/internal/topology"
-	"github.com/backstopmq/backstop/internal/wire"
 )
 
 // lateResend is how long a case may be overdue before the doctor reports it.
@@ -18,17 +16,9 @@ const lateResend = 5 * time.Minute
 
 func (d *doctor) groups() (groups []*msgdb.Group) {
 	for _, t := range d.topics {
-		groups = append(groups, slices.DeleteFunc(slices.Clone(t.Groups), (*msgdb.Group).Removed)...)
+		groups = append(groups, t.LiveGroups()...)
 	}
 	return groups
-}
-
-func (d *doctor) domains() (domains []wire.Domain) {
-	for _, t := range d.topics {
-		domains = append(domains, wire.DomainOf(t.Name))
-	}
-	slices.Sort(domains)
-	return slices.Compact(domains)
 }
 
 // depth returns a queue's depth. It treats a missing queue as empty and without consumers.
@@ -54,7 +44,7 @@ func (d *doctor) checkService(ctx context.Context, e *findings) (string, error) 
 	if len(d.topics) == 0 {
 		e.add(problem, remedy, "the message DB has no topic, so the callback service has never run on it")
 	}
-	for _, domain := range d.domains() {
+	for _, domain := range msgdb.DomainsOf(d.topics) {
 		if depth, err := d.depth(ctx, domain.Callback()); err != nil {
 			return "", err
 		} else if depth.Consumers == 0 {
@@ -93,7 +83,7 @@ func (d *doctor) checkParked(ctx context.Context, e *findings) (string, error) {
 	if err := d.needServers(); err != nil {
 		return "", err
 	}
-	for _, domain := range d.domains() {
+	for _, domain := range msgdb.DomainsOf(d.topics) {
 		if depth, err := d.depth(ctx, domain.Parked()); err != nil {
 			return "", err
 		} else if depth.Ready > 0 {

@@ -110,7 +110,7 @@ func (d *doctor) useOfRemoval(ctx context.Context, change topology.Change) (stri
 		return "it was added just now", nil
 	}
 	t := d.topics[i]
-	groups := slices.DeleteFunc(slices.Clone(t.Groups), (*msgdb.Group).Removed)
+	groups := t.LiveGroups()
 	switch {
 	case t.Removed(): // an earlier prune was interrupted
 		return "", nil

@@ -66,9 +66,7 @@ func (c *Client) bulk(ctx context.Context, r request, f input.Filter, watch bulk
 	}
 	final, err := follow[bulk.Step, bulk.Report](ctx, c, r, func(step bulk.Step) error {
 		report = step.Report
-		if watch != nil {
-			watch(step)
-		}
+		watch.Notify(step)
 		return nil
 	})
 	if final != nil {

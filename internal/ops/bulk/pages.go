@@ -29,7 +29,7 @@ func (op *operation) takeAll(ctx context.Context) (err error) {
 }
 
 func (op *operation) byKeys(ctx context.Context) error {
-	if !slices.ContainsFunc(op.sel.Topics[0].Groups, func(g *msgdb.Group) bool { return !g.Removed() }) {
+	if len(op.sel.Topics[0].LiveGroups()) == 0 {
 		return input.NotFoundf("topic %q has no group, so it has no cases", op.Topic)
 	}
 	named := make(map[string]bool, len(op.Keys))

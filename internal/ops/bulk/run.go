@@ -253,7 +253,7 @@ func (op *operation) move(ctx context.Context, batch []input.KeyState) error {
 		return err
 	}
 	caseIDs, err := op.db.CaseIDs(ctx, ids)
-	op.report.Awaited = append(op.report.Awaited, caseIDs...)
+	op.report.Awaited = append(op.report.Awaited, slices.Sorted(maps.Values(caseIDs))...)
 	return err
 }
 

@@ -31,16 +31,6 @@ func (b By) Action(kind, subject string) msgdb.Action {
 	return msgdb.Action{Kind: kind, Subject: subject, Actor: b.Actor, Reason: b.Reason}
 }
 
-// Record adds an action to the audit log, even if ctx has ended. It does nothing if count is 0.
-func (b By) Record(ctx context.Context, db *msgdb.DB, kind, subject string, count int) error {
-	if count == 0 {
-		return nil
-	}
-	action := b.Action(kind, subject)
-	action.Count = count
-	return db.AddAction(context.WithoutCancel(ctx), action)
-}
-
 type byKey struct{}
 
 // WithBy returns a context for a job run that a person started.

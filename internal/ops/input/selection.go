@@ -67,6 +67,11 @@ func Select(ctx context.Context, db *msgdb.DB, f Filter, maxKeys int) (*Selectio
 	return s, err
 }
 
+// LiveGroupIDs returns the ids of the selected groups that are not removed.
+func (sel *Selection) LiveGroupIDs() []int {
+	return slices.DeleteFunc(slices.Clone(sel.Where.GroupIDs), func(id int) bool { return sel.Groups[id].Removed() })
+}
+
 // TopicsNamed returns the named topic, or all topics if name is empty.
 func TopicsNamed(ctx context.Context, db *msgdb.DB, name string) ([]*msgdb.Topic, error) {
 	topics, err := db.Topics(ctx)
