@@ -50,7 +50,7 @@ func showAudit(ctx context.Context, c *call, a operator) error {
 			return errors.Join(err, t.flush())
 		}
 		for _, one := range actions {
-			err := t.row(one, localTime(one.At), one.Action, strconv.Itoa(one.Count), one.Actor,
+			err := t.row(one, input.LocalTime(one.At), one.Action, strconv.Itoa(one.Count), one.Actor,
 				localTimes(one.Subject), list(one.Groups), list(one.Keys), one.Reason)
 			if err != nil {
 				return err

@@ -11,6 +11,7 @@ import (
 
 	"github.com/backstopmq/backstop/internal/msgdb"
 	"github.com/backstopmq/backstop/internal/ops/backfill"
+	"github.com/backstopmq/backstop/internal/ops/input"
 	"github.com/backstopmq/backstop/internal/ops/reconcile"
 	"github.com/backstopmq/backstop/internal/wire/rpc"
 )
@@ -92,7 +93,7 @@ func (c *call) finishBackfill(ctx context.Context, req backfill.Request, r backf
 		verb = "Would send"
 	}
 	err := c.print(r, "%s: %d, from %s to %s. Already handled or with a case: %d. Delayed or cancelled: %d.",
-		verb, r.Queued, localTime(r.Since), localTime(r.Reached), r.Known, r.Delayed)
+		verb, r.Queued, input.LocalTime(r.Since), input.LocalTime(r.Reached), r.Known, r.Delayed)
 	switch {
 	case failure != nil && ctx.Err() != nil:
 		return exitStatus(statusInterrupted, errors.New("interrupted; run the same command again to resume"))

@@ -66,7 +66,7 @@ func listCases(ctx context.Context, c *call, a operator) error {
 		}
 		for _, one := range page.Cases {
 			err := t.row(one, strconv.FormatInt(one.ID, 10), one.Topic, one.Key, one.Group,
-				cmp.Or(one.Outcome, one.State), strconv.Itoa(one.Attempts), localTime(one.OpenedAt), one.Cause)
+				cmp.Or(one.Outcome, one.State), strconv.Itoa(one.Attempts), input.LocalTime(one.OpenedAt), one.Cause)
 			if err != nil {
 				return err
 			}
@@ -107,7 +107,7 @@ func listCauses(ctx context.Context, c *call, a operator) error {
 		if more := len(one.Groups) - 1; more > 0 {
 			groups += fmt.Sprintf(" +%d", more)
 		}
-		err := t.row(one, strconv.Itoa(one.Cases), strconv.Itoa(one.Dead), groups, localTime(one.LastAt), one.ExampleKey, one.Cause)
+		err := t.row(one, strconv.Itoa(one.Cases), strconv.Itoa(one.Dead), groups, input.LocalTime(one.LastAt), one.ExampleKey, one.Cause)
 		if err != nil {
 			return err
 		}
@@ -202,7 +202,7 @@ func (c *call) describeCase(d ops.CaseDetail) error {
 	field("Waits for", localTimes(d.WaitsFor))
 	field("Ordering key", d.OrderingKey)
 	field("Blocks", behind(d.Ordering))
-	field("Sent", localTime(d.SentAt))
+	field("Sent", input.LocalTime(d.SentAt))
 	for _, name := range slices.Sorted(maps.Keys(d.Headers)) {
 		field("Header", name+": "+d.Headers[name])
 	}
@@ -215,7 +215,7 @@ func (c *call) describeCase(d ops.CaseDetail) error {
 
 	t := c.table("TIME", "EVENT", "STATE", "ATTEMPTS", "BY", "CAUSE OR REASON")
 	for _, e := range d.Timeline {
-		err := t.row(e, localTime(e.At), e.Event, cmp.Or(e.Outcome, e.State), strconv.Itoa(e.Attempts), e.Actor, e.Cause)
+		err := t.row(e, input.LocalTime(e.At), e.Event, cmp.Or(e.Outcome, e.State), strconv.Itoa(e.Attempts), e.Actor, e.Cause)
 		if err != nil {
 			return err
 		}

@@ -29,7 +29,7 @@ func runDoctor(ctx context.Context, c *call) error {
 	}
 	return doctor.Run(ctx, doctor.Config{
 		File: c.flags.String("config"), Domains: domains, Getenv: c.Getenv, OpenDatabase: c.database, NewDialer: c.dialer,
-		DescribeChange: describeTopologyChange, FormatTime: localTime,
+		DescribeChange: describeTopologyChange,
 	}, func(f doctor.Finding) error {
 		text := printable(f.Detail)
 		if f.Remedy != "" {

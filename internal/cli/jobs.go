@@ -14,6 +14,7 @@ import (
 	"github.com/backstopmq/backstop/internal/msgdb/jobstore"
 	"github.com/backstopmq/backstop/internal/ops"
 	"github.com/backstopmq/backstop/internal/ops/api"
+	"github.com/backstopmq/backstop/internal/ops/input"
 	"github.com/backstopmq/backstop/scheduler"
 )
 
@@ -79,14 +80,14 @@ func listJobs(ctx context.Context, c *call, a operator) error {
 	}
 	t := c.table("JOB", "SCHEDULE", "NEXT", "LAST RUN", "AT", "STATE")
 	for _, job := range jobs {
-		next, last := localTime(job.NextAt), ""
+		next, last := input.LocalTime(job.NextAt), ""
 		if job.Due {
 			next = "due since " + next
 		}
 		if job.LastRun.ID != 0 {
 			last = strconv.FormatInt(job.LastRun.ID, 10)
 		}
-		err := t.row(job, job.Name, job.Schedule, next, last, localTime(job.LastRun.CreatedAt), jobRunState(job.LastRun))
+		err := t.row(job, job.Name, job.Schedule, next, last, input.LocalTime(job.LastRun.CreatedAt), jobRunState(job.LastRun))
 		if err != nil {
 			return err
 		}
@@ -114,7 +115,7 @@ func listJobRuns(ctx context.Context, c *call, a operator) error {
 		if run.Shards > 1 {
 			shard = fmt.Sprintf("%d/%d", run.Shard, run.Shards)
 		}
-		err := t.row(run, strconv.FormatInt(run.ID, 10), run.Job, string(run.Trigger), shard, localTime(run.CreatedAt),
+		err := t.row(run, strconv.FormatInt(run.ID, 10), run.Job, string(run.Trigger), shard, input.LocalTime(run.CreatedAt),
 			jobRunTook(run), jobRunState(run), jobCell(run.Param, 40), jobCell(run.Message, 100))
 		if err != nil {
 			return err

@@ -10,6 +10,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/backstopmq/backstop/internal/bizdb"
+	"github.com/backstopmq/backstop/internal/ops/input"
 )
 
 func outboxCommand() command {
@@ -77,12 +78,12 @@ func listOutbox(ctx context.Context, c *call) error {
 			break
 		}
 		for _, r := range page {
-			due := localTime(r.DueAt)
+			due := input.LocalTime(r.DueAt)
 			if r.IsSQLSend() {
 				due = "-"
 			}
 			err := t.row(r, strconv.FormatInt(r.ID, 10), r.Topic, r.Key, r.State,
-				strconv.Itoa(r.Refusals), localTime(r.SentAt), due, r.Cause)
+				strconv.Itoa(r.Refusals), input.LocalTime(r.SentAt), due, r.Cause)
 			if err != nil || t.rows == limit {
 				return errors.Join(err, t.flush())
 			}

@@ -34,14 +34,6 @@ func isTerminal(w io.Writer) bool {
 	return ok && term.IsTerminal(int(file.Fd()))
 }
 
-// localTime formats a time in the local time zone. It returns "" for the zero time.
-func localTime(t time.Time) string {
-	if t.IsZero() {
-		return ""
-	}
-	return t.Local().Format(time.RFC3339)
-}
-
 // table prints results one by one in bounded memory: as aligned rows or, with --json, as one object per line. A
 // table with no rows prints nothing.
 type table struct {

@@ -7,6 +7,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/backstopmq/backstop/internal/ops"
+	"github.com/backstopmq/backstop/internal/ops/input"
 )
 
 func pauseCommand() command {
@@ -56,7 +57,7 @@ func (c *call) showPauses(ctx context.Context, operation func(context.Context, o
 		if p.Paused {
 			state = "paused"
 		}
-		if err := t.row(p, p.Topic, p.Group, state, localTime(p.Since), p.Actor, p.Reason); err != nil {
+		if err := t.row(p, p.Topic, p.Group, state, input.LocalTime(p.Since), p.Actor, p.Reason); err != nil {
 			return err
 		}
 	}

@@ -66,7 +66,7 @@ func (c *call) once() (input.Once, error) {
 // localTimes shows the times in a text from an operation in the local zone, which may differ from the replica's.
 func localTimes(text string) (local string) {
 	for _, phrase := range input.SplitAtTimes(text) {
-		local += phrase.Text + localTime(phrase.At)
+		local += phrase.Text + input.LocalTime(phrase.At)
 	}
 	return local
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/backstopmq/backstop"
 	"github.com/backstopmq/backstop/internal/cli/records"
 	"github.com/backstopmq/backstop/internal/ops"
+	"github.com/backstopmq/backstop/internal/ops/input"
 	"github.com/backstopmq/backstop/internal/settings"
 	"github.com/backstopmq/backstop/internal/wire"
 	"github.com/backstopmq/backstop/upstream"
@@ -63,18 +64,18 @@ func send(ctx context.Context, c *call) error {
 	if err != nil {
 		return err
 	}
-	input, contentType, err := sendInput(ctx, c)
+	spool, contentType, err := sendInput(ctx, c)
 	if err != nil {
 		return err
 	}
-	defer input.Close()
+	defer spool.Close()
 	if _, err := c.requireDomain(ctx, topic); err != nil {
 		return err
 	}
 	result := sendResult{Topic: topic, NotBefore: notBefore()}
 	due := ""
 	if !result.NotBefore.IsZero() {
-		due = ", due at " + localTime(result.NotBefore)
+		due = ", due at " + input.LocalTime(result.NotBefore)
 		// The broker accepts a delayed message for any topic of a known domain, so check the topic here.
 		if c.Getenv(envDatabaseURL) != "" {
 			known := withAdmin(func(ctx context.Context, _ *call, a *ops.Admin) error { return a.RequireTopic(ctx, topic) })
@@ -98,7 +99,7 @@ func send(ctx context.Context, c *call) error {
 	running, stop := context.WithCancel(context.WithoutCancel(ctx))
 	var g errgroup.Group
 	g.Go(func() error { return up.Run(running) })
-	result.Sent, err = sendRecords(ctx, c, to, input, result.NotBefore)
+	result.Sent, err = sendRecords(ctx, c, to, spool, result.NotBefore)
 	stop()
 	if err = cmp.Or(err, g.Wait()); err != nil {
 		return err
@@ -108,7 +109,7 @@ func send(ctx context.Context, c *call) error {
 
 // sendRecords sends the records in order and returns how many the broker has confirmed. When interrupted, it
 // finishes the current batch, so that the count is exact.
-func sendRecords(ctx context.Context, c *call, to *upstream.Topic[[]byte], input *records.Spool,
+func sendRecords(ctx context.Context, c *call, to *upstream.Topic[[]byte], spool *records.Spool,
 	notBefore time.Time) (sent int, err error) {
 	bar := c.progress("sending")
 	defer bar.clear()
@@ -118,9 +119,9 @@ func sendRecords(ctx context.Context, c *call, to *upstream.Topic[[]byte], input
 			return err
 		}
 		return fmt.Errorf("%w; %d of %d messages were confirmed; to continue, run the command again with --from-line %d",
-			err, sent, input.Len(), line)
+			err, sent, spool.Len(), line)
 	}
-	for batch, err := range input.Batches(sendBatch, sendBatchBytes) {
+	for batch, err := range spool.Batches(sendBatch, sendBatchBytes) {
 		if err != nil {
 			return sent, failed(err)
 		}
@@ -136,7 +137,7 @@ func sendRecords(ctx context.Context, c *call, to *upstream.Topic[[]byte], input
 			return sent, failed(err)
 		}
 		sent, line = sent+len(batch), batch[len(batch)-1].Line
-		bar.set(sent, input.Len())
+		bar.set(sent, spool.Len())
 	}
 	return sent, nil
 }
@@ -163,7 +164,7 @@ func sendTime(c *call) (func() time.Time, error) {
 		switch {
 		case err != nil:
 			return nil, usagef("--at %q is not a time with a time zone; write it like %s",
-				c.flags.String("at"), localTime(time.Now()))
+				c.flags.String("at"), input.LocalTime(time.Now()))
 		case time.Until(at) < 0:
 			return nil, usagef("--at %s is in the past; leave it out to send immediately", c.flags.String("at"))
 		case time.Until(at) > year:

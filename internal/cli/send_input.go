@@ -17,13 +17,13 @@ import (
 const sendMemory = 40 << 20
 
 // sendInput returns the messages that the flags specify, after validating all of them.
-func sendInput(ctx context.Context, c *call) (input *records.Spool, contentType string, err error) {
+func sendInput(ctx context.Context, c *call) (spool *records.Spool, contentType string, err error) {
 	const jsonType, textType = "application/json", "text/plain"
 	set := c.flags.IsSet
 	switch {
 	case set("file") && !set("key") && !set("body"):
-		input, err = sendFile(ctx, c)
-		return input, jsonType, err
+		spool, err = sendFile(ctx, c)
+		return spool, jsonType, err
 	case set("file") || !set("key") || !set("body"):
 		return nil, "", usagef("use either --file, or --key and --body")
 	case set("key-field") || set("from-line"):
@@ -33,11 +33,11 @@ func sendInput(ctx context.Context, c *call) (input *records.Spool, contentType 
 	if err := wire.CheckKey(one.Key); err != nil {
 		return nil, "", usagef("%w", err)
 	}
-	input, contentType = &records.Spool{}, textType
+	spool, contentType = &records.Spool{}, textType
 	if json.Valid(one.Body) {
 		contentType = jsonType
 	}
-	return input, contentType, input.Add(one)
+	return spool, contentType, spool.Add(one)
 }
 
 func sendFile(ctx context.Context, c *call) (*records.Spool, error) {
@@ -47,12 +47,12 @@ func sendFile(ctx context.Context, c *call) (*records.Spool, error) {
 	}
 	defer file.Close()
 
-	input := &records.Spool{}
+	spool := &records.Spool{}
 	var repeats records.Repeats
 	read := make(chan error, 1)
 	go func() { // a read from a terminal or a pipe cannot be interrupted
 		var err error
-		repeats, err = spoolFile(c, file, input)
+		repeats, err = spoolFile(c, file, spool)
 		read <- err
 	}()
 	select {
@@ -60,22 +60,22 @@ func sendFile(ctx context.Context, c *call) (*records.Spool, error) {
 		return nil, exitStatus(statusInterrupted, errors.New("interrupted; nothing was sent"))
 	case err := <-read:
 		if err != nil {
-			input.Close()
+			spool.Close()
 			return nil, fmt.Errorf("nothing was sent: %s: %w", printable(name), err)
 		}
 	}
-	if input.NoFile != nil {
+	if spool.NoFile != nil {
 		c.log.WarnContext(ctx, "cannot create a temporary file, so the messages are held in memory; "+
-			"set TMPDIR to a writable directory", "error", input.NoFile)
+			"set TMPDIR to a writable directory", "error", spool.NoFile)
 	}
-	if input.Len() == 0 {
+	if spool.Len() == 0 {
 		c.log.WarnContext(ctx, "there is nothing to send", "file", name)
 	}
 	if repeats.Count > 0 {
 		c.log.Warn("some keys repeat, so groups will treat those messages as duplicates; each event needs its own key",
 			"repeats", repeats.Count, "first_key", repeats.Key, "line", repeats.Line)
 	}
-	return input, nil
+	return spool, nil
 }
 
 // spoolFile validates the whole file, and copies the records that are to be sent.

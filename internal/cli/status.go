@@ -10,6 +10,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/backstopmq/backstop/internal/ops"
+	"github.com/backstopmq/backstop/internal/ops/input"
 )
 
 // statusCause is how many bytes of a cause a row shows, so that a stack trace does not hide the other groups.
@@ -42,9 +43,9 @@ func showStatus(ctx context.Context, c *call, a operator) error {
 				detail = append(detail, text)
 			}
 		}
-		add(!s.HandledAt.IsZero(), "at "+localTime(s.HandledAt))
+		add(!s.HandledAt.IsZero(), "at "+input.LocalTime(s.HandledAt))
 		add(s.Cause != "", printable(excerpt([]byte(s.Cause), statusCause)))
-		add(!s.CancelledAt.IsZero(), "at "+localTime(s.CancelledAt))
+		add(!s.CancelledAt.IsZero(), "at "+input.LocalTime(s.CancelledAt))
 		add(s.Actor != "", "by "+printable(s.Actor))
 		add(s.Reason != "", "reason: "+printable(s.Reason))
 		add(s.WaitsFor != "", "waits for "+printable(localTimes(s.WaitsFor)))

@@ -115,7 +115,7 @@ func (a *Admin) statusOf(ctx context.Context, s input.KeyState, o Ordering, now 
 		status.State, status.CancelledAt = msgdb.ScheduledCancelled, s.Unsent.DueAt
 		status.Actor, status.Reason = s.Unsent.Actor, s.Unsent.Reason
 	case s.Unsent != nil:
-		status.State, status.WaitsFor = "scheduled", "its due time, "+localTime(s.Unsent.DueAt)
+		status.State, status.WaitsFor = "scheduled", "its due time, "+input.LocalTime(s.Unsent.DueAt)
 	case s.Group.NoReceipts:
 		status.State, status.Cause = "not_expected", "the group emits no success events, and has no dead letter for this key"
 	case !s.Group.Expects(s.SentAt):
@@ -138,24 +138,24 @@ func (a *Admin) waitsFor(ctx context.Context, g *msgdb.Group, c cases.Case, o Or
 	case c.Blocked():
 		return o.blockedWaitsFor()
 	case !g.PausedAt.IsZero():
-		return fmt.Sprintf("its group to be resumed; %s paused it at %s", g.PausedBy, localTime(g.PausedAt))
+		return fmt.Sprintf("its group to be resumed; %s paused it at %s", g.PausedBy, input.LocalTime(g.PausedAt))
 	case g.Tripped() && !c.Postponed && (!c.Replayed || c.Attempts > c.Forgiven):
 		return fmt.Sprintf("a probe to be handled: the breaker paused its group at %s because %s",
-			localTime(g.TrippedAt), g.TrippedReason)
+			input.LocalTime(g.TrippedAt), g.TrippedReason)
 	case c.Last == cases.Hold && c.DueAt.After(now):
 		return "a consumer that still has the message"
 	case !c.GateAt.IsZero() && !c.GateAt.After(now):
 		return a.gateWaitsFor(ctx, g)
 	case c.Last == cases.Awaited && c.DueAt.After(now):
-		return "the message or its check, until " + localTime(c.DueAt)
+		return "the message or its check, until " + input.LocalTime(c.DueAt)
 	case c.Last == cases.Resent && c.DueAt.After(now):
-		return "a success event for its last resend, until " + localTime(c.DueAt)
+		return "a success event for its last resend, until " + input.LocalTime(c.DueAt)
 	case now.Sub(c.DueAt) < overdueAfter:
-		return "its resend at " + localTime(c.DueAt)
+		return "its resend at " + input.LocalTime(c.DueAt)
 	case c.State == cases.Stuck:
-		return "the resend-stuck job, which is behind or not running: it was due at " + localTime(c.DueAt)
+		return "the resend-stuck job, which is behind or not running: it was due at " + input.LocalTime(c.DueAt)
 	}
-	return "the callback service, which is behind or not running: it was due at " + localTime(c.DueAt)
+	return "the callback service, which is behind or not running: it was due at " + input.LocalTime(c.DueAt)
 }
 
 func (a *Admin) gateWaitsFor(ctx context.Context, g *msgdb.Group) string {
@@ -174,11 +174,9 @@ func (a *Admin) gateWaitsFor(ctx context.Context, g *msgdb.Group) string {
 	return "the group to have a consumer and clear its backlog"
 }
 
-func localTime(t time.Time) string { return t.Local().Format(time.RFC3339) }
-
 // byAt completes a sentence such as "it was paused ...". The actor and the reason may be empty.
 func byAt(actor string, at time.Time, reason string) string {
-	text := "at " + localTime(at)
+	text := "at " + input.LocalTime(at)
 	if actor != "" {
 		text = "by " + actor + " " + text
 	}

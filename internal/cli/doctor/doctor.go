@@ -21,7 +21,7 @@ import (
 // connectTimeout limits the first call to each server.
 const connectTimeout = 10 * time.Second
 
-// Config tells [Run] where the system is, and how the command formats values.
+// Config tells [Run] where the system is, and how the command describes a change.
 type Config struct {
 	File string
 	// Domains limits the checks to some domains, and the tokens that are needed to those of their upstreams.
@@ -30,7 +30,6 @@ type Config struct {
 	OpenDatabase   func() (*msgdb.DB, error)
 	NewDialer      func() (*broker.Dialer, error)
 	DescribeChange func(itopology.Change) string
-	FormatTime     func(time.Time) string
 }
 
 // severity is the result of a check.

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/backstopmq/backstop/internal/msgdb"
+	"github.com/backstopmq/backstop/internal/ops/input"
 	"github.com/backstopmq/backstop/internal/topology"
 	"github.com/backstopmq/backstop/internal/wire"
 )
@@ -34,7 +35,7 @@ func (d *doctor) checkIncidents(ctx context.Context, e *findings) (string, error
 			status = problem
 		}
 		what, remedy := topology.Describe(i.Incident)
-		e.add(status, remedy, "%s (last seen at %s)", what, d.FormatTime(i.LastAt))
+		e.add(status, remedy, "%s (last seen at %s)", what, input.LocalTime(i.LastAt))
 	}
 	if probeErr != nil {
 		e.add(warning, "check the broker for a memory or disk alarm, and the broker user's permissions",

@@ -8,6 +8,7 @@ import (
 	"github.com/backstopmq/backstop/internal/broker"
 	"github.com/backstopmq/backstop/internal/cases"
 	"github.com/backstopmq/backstop/internal/msgdb"
+	"github.com/backstopmq/backstop/internal/ops/input"
 	"github.com/backstopmq/backstop/internal/topology"
 )
 
@@ -105,9 +106,9 @@ func (d *doctor) checkCases(ctx context.Context, e *findings) (string, error) {
 		switch {
 		case g.Tripped():
 			e.add(problem, `see "backstop cases causes `+flags+`" and fix the handler; resends then resume automatically`,
-				"the breaker paused %s at %s, because %s", name, d.FormatTime(g.TrippedAt), g.TrippedReason)
+				"the breaker paused %s at %s, because %s", name, input.LocalTime(g.TrippedAt), g.TrippedReason)
 		case !g.PausedAt.IsZero():
-			e.add(warning, `run "backstop resume `+flags+`"`, "%s paused %s at %s", g.PausedBy, name, d.FormatTime(g.PausedAt))
+			e.add(warning, `run "backstop resume `+flags+`"`, "%s paused %s at %s", g.PausedBy, name, input.LocalTime(g.PausedAt))
 		}
 		for _, row := range census {
 			late := time.Duration(row.Overdue) * time.Second
@@ -140,7 +141,7 @@ func (d *doctor) checkSenders(_ context.Context, e *findings) (string, error) {
 		if why := t.WhyNotGuarded(); why != "" && !t.Removed() && time.Since(t.UnsafeGuardAt) < unsafeGuardWarning {
 			e.add(warning, "upgrade the sender's Backstop library, or set Stored in its TopicConfig",
 				"a guarded send to %s was last seen at %s; a crash of that sender can lose a message, because %s",
-				t.Name, d.FormatTime(t.UnsafeGuardAt), why)
+				t.Name, input.LocalTime(t.UnsafeGuardAt), why)
 		}
 	}
 	return "no sender made a guarded send to a topic that needs the outbox in the last 24 hours", nil

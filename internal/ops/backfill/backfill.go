@@ -25,14 +25,11 @@ const (
 	MaxOpen = 5000
 	// MaxDead is the number of new dead cases at which a backfill stops, if they are most of its finished cases.
 	MaxDead = 1000
-	// MaxRate is the maximum of [Request.Rate].
-	MaxRate = 1_000_000
 	// maxYears limits how far back a backfill starts. Each hour takes at least one call.
 	maxYears = 20
 
-	keyBatch         = 1000
-	batchesPerSecond = 10
-	pollEvery        = 200 * time.Millisecond
+	keyBatch  = 1000
+	pollEvery = 200 * time.Millisecond
 )
 
 // Request says what to send.
@@ -92,27 +89,23 @@ type run struct {
 // Run opens a case for each key of the history that the group has not been sent, oldest first. After an error, the
 // report says what was done, and the same request continues from there.
 func (b Backfiller) Run(ctx context.Context, req Request) (Report, error) {
-	r := &run{Backfiller: b, Request: req, report: Report{DryRun: req.DryRun}, limiter: rate.NewLimiter(rate.Inf, keyBatch)}
+	r := &run{Backfiller: b, Request: req, report: Report{DryRun: req.DryRun}}
 	if err := r.check(ctx); err != nil {
 		return r.report, err
 	}
-	if req.Rate > 0 && !req.DryRun {
-		r.limiter = rate.NewLimiter(rate.Limit(req.Rate), min(max(req.Rate/batchesPerSecond, 1), keyBatch))
-	}
+	r.limiter = input.NewLimiter(req.Rate, req.DryRun)
 	err := r.walk(ctx)
 	return r.report, err
 }
 
 func (r *run) check(ctx context.Context) error {
 	switch now := time.Now(); {
-	case r.Rate < 0 || r.Rate > MaxRate:
-		return input.Invalidf("the rate is %d; set it from 1 to %d per second", r.Rate, MaxRate)
 	case r.Since.After(now):
 		return input.Invalidf("--since is in the future; write how long ago the history starts, such as 30d")
 	case r.Since.Before(now.AddDate(-maxYears, 0, 0)):
 		return input.Invalidf("--since is more than %d years ago; start at the topic's first event", maxYears)
 	}
-	if err := cmp.Or(r.Check(), r.readGroup(ctx)); err != nil {
+	if err := cmp.Or(input.CheckRate(r.Rate), r.Check(), r.readGroup(ctx)); err != nil {
 		return err
 	}
 	if r.group.AdoptedQueue != "" && !r.Force {
@@ -154,7 +147,7 @@ func (r *run) walk(ctx context.Context) error {
 	switch {
 	case !r.report.Since.Before(r.report.Until):
 		r.Notice(fmt.Sprintf("Group %s has received all messages since %s, so there is nothing to backfill after that time.",
-			r.Group, formatTime(r.report.Until)))
+			r.Group, input.LocalTime(r.report.Until)))
 		return nil
 	case len(gaps) != 1 || gaps[0].end.Sub(gaps[0].start) < r.report.Until.Sub(r.report.Since):
 		r.Notice("Leaving out the time whose messages the group was sent earlier.")
@@ -176,13 +169,13 @@ func (r *run) choosePeriod(covered []msgdb.CoveredPeriod) (resumed []msgdb.Cover
 	for _, p := range covered {
 		if p.Request == r.SinceText && p.Until.Equal(until) && p.Reached.Before(until) {
 			since, resumed = p.Since, []msgdb.CoveredPeriod{p}
-			r.Notice("Resuming the backfill that starts at " + formatTime(since) + ".")
+			r.Notice("Resuming the backfill that starts at " + input.LocalTime(since) + ".")
 			break
 		}
 	}
 	if oldest := time.Now().Add(-r.group.TTL); r.group.TTL > 0 && since.Before(oldest) {
 		since = oldest
-		r.Notice("Starting at " + formatTime(since) + ", because older messages are past the group's ttl.")
+		r.Notice("Starting at " + input.LocalTime(since) + ", because older messages are past the group's ttl.")
 	}
 	since = since.Truncate(time.Millisecond)
 	r.report.Since, r.report.Reached, r.report.Until = since.UTC(), since.UTC(), until.UTC()
@@ -222,5 +215,3 @@ func (r *run) take(ctx context.Context, w reconcile.Window) error {
 	}
 	return r.reach(ctx, w.End)
 }
-
-func formatTime(t time.Time) string { return t.Local().Format(time.RFC3339) }

@@ -18,9 +18,6 @@ import (
 )
 
 const (
-	// MaxRate is the maximum of [Sweep.Rate].
-	MaxRate = 1_000_000
-
 	// At a low rate, only smallestPage cases are read at a time, so that they are not stale when they are changed.
 	smallestPage = 20
 	// contentBytes limits the size of the message copies that one transaction stores for new cases.
@@ -55,10 +52,8 @@ func (s Sweep) check() error {
 		return input.Invalidf("nothing is selected; name keys, or a state, group, cause or time")
 	case s.Limit < 0:
 		return input.Invalidf("the limit is %d; set it to 1 or more", s.Limit)
-	case s.Rate < 0 || s.Rate > MaxRate:
-		return input.Invalidf("the rate is %d; set it from 1 to %d per second", s.Rate, MaxRate)
 	}
-	return s.By.Check()
+	return cmp.Or(input.CheckRate(s.Rate), s.By.Check())
 }
 
 // operation applies one kind of event to the selected cases, one page at a time.
@@ -129,13 +124,10 @@ func (op *operation) prepare(ctx context.Context, kind string) (err error) {
 	op.action.RequestID = op.RequestID
 
 	op.report = Report{DryRun: op.DryRun, StartedAt: op.sel.Now, Examples: []Example{}}
-	op.page, op.limiter = input.MaxPage, rate.NewLimiter(rate.Inf, input.MaxPage)
+	op.page, op.limiter = input.MaxPage, input.NewLimiter(op.Rate, op.DryRun)
 	if op.Rate > 0 && !op.DryRun {
-		const batchesPerSecond = 10
 		op.page = min(max(op.Rate, smallestPage), input.MaxPage)
-		op.limiter = rate.NewLimiter(rate.Limit(op.Rate), min(max(op.Rate/batchesPerSecond, 1), input.MaxPage))
 	}
-
 	if op.force { // a new case and the one that it supersedes must share a transaction of 1,000 changes
 		op.page = min(op.page, input.MaxPage/2)
 	}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"strings"
-	"time"
 
 	"github.com/backstopmq/backstop/internal/msgdb"
 	"github.com/backstopmq/backstop/internal/wire"
@@ -39,7 +38,7 @@ type RepeatedError struct{ Earlier msgdb.Action }
 func (e RepeatedError) Error() string {
 	a := e.Earlier
 	return fmt.Sprintf("nothing more was done, because %s already sent this request at %s (action: %s, count: %d); "+
-		"to do more, start a new request", a.Actor, a.At.Local().Format(time.RFC3339), strings.ReplaceAll(a.Kind, "_", " "), a.Count)
+		"to do more, start a new request", a.Actor, LocalTime(a.At), strings.ReplaceAll(a.Kind, "_", " "), a.Count)
 }
 
 func (RepeatedError) Unwrap() error { return ErrConflict }

@@ -34,6 +34,15 @@ func ParseTime(text string, now time.Time, zone *time.Location) (time.Time, erro
 	return time.Time{}, errNotTime
 }
 
+// LocalTime formats a time in the local time zone, in a form that [ParseTime] and [SplitAtTimes] read. It returns ""
+// for the zero time.
+func LocalTime(t time.Time) string {
+	if t.IsZero() {
+		return ""
+	}
+	return t.Local().Format(time.RFC3339)
+}
+
 // CheckPeriod validates the times of a filter. Either may be zero.
 func CheckPeriod(since, until time.Time) error {
 	if !until.IsZero() && !since.Before(until) {
