@@ -129,3 +129,12 @@ func (c *call) by() input.By {
 	host, _ := os.Hostname() // the user name alone is enough
 	return input.By{Actor: cmp.Or(c.flags.String("by"), name+"@"+host), Reason: c.flags.String("reason")}
 }
+
+// requestIDFlag is the flag that [call.once] reads.
+func requestIDFlag() cli.Flag {
+	return &cli.StringFlag{Name: "request-id", Usage: "change nothing if an earlier command had the same `ID`, so that a script can retry"}
+}
+
+func (c *call) once() (input.Once, error) {
+	return input.Once{RequestID: c.flags.String("request-id")}, c.refuseEmpty("request-id")
+}

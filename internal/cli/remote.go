@@ -54,23 +54,6 @@ func operatorFlags(flags ...cli.Flag) []cli.Flag {
 	})
 }
 
-// requestIDFlag is the flag that [call.once] reads.
-func requestIDFlag() cli.Flag {
-	return &cli.StringFlag{Name: "request-id", Usage: "change nothing if an earlier command had the same `ID`, so that a script can retry"}
-}
-
-func (c *call) once() (input.Once, error) {
-	return input.Once{RequestID: c.flags.String("request-id")}, c.refuseEmpty("request-id")
-}
-
-// localTimes shows the times in a text from an operation in the local zone, which may differ from the replica's.
-func localTimes(text string) (local string) {
-	for _, phrase := range input.SplitAtTimes(text) {
-		local += phrase.Text + input.LocalTime(phrase.At)
-	}
-	return local
-}
-
 // server returns the URL of the replica to use. It returns "" if none is set or the command has no --server.
 func (c *call) server() string {
 	if c.flags.Value("server") == nil {

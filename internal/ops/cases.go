@@ -5,7 +5,6 @@ import (
 	"context"
 	"slices"
 	"time"
-	"unicode/utf8"
 
 	"github.com/backstopmq/backstop/internal/cases"
 	"github.com/backstopmq/backstop/internal/msgdb"
@@ -169,28 +168,6 @@ func newCaseEvents(lines []msgdb.CaseEvent, next time.Time) []CaseEvent {
 		next = e.At
 	}
 	return events
-}
-
-// Payload is a message body. It is in Body if it is valid UTF-8, and otherwise in BodyBase64.
-type Payload struct {
-	ContentType string  `json:"content_type,omitempty"`
-	Body        *string `json:"body,omitempty"`
-	BodyBase64  []byte  `json:"body_base64,omitempty"`
-}
-
-func newPayload(contentType string, body []byte) Payload {
-	if utf8.Valid(body) {
-		return Payload{ContentType: contentType, Body: new(string(body))}
-	}
-	return Payload{ContentType: contentType, BodyBase64: body}
-}
-
-// Bytes returns the original body, and whether there is one.
-func (p Payload) Bytes() ([]byte, bool) {
-	if p.Body != nil {
-		return []byte(*p.Body), true
-	}
-	return p.BodyBase64, p.BodyBase64 != nil
 }
 
 // Case returns the case with that id.

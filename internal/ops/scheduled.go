@@ -5,7 +5,6 @@ import (
 	"encoding/base64"
 	"encoding/json"
 	"time"
-	"unicode/utf8"
 
 	"github.com/backstopmq/backstop/internal/msgdb"
 	"github.com/backstopmq/backstop/internal/ops/input"
@@ -84,19 +83,4 @@ func (a *Admin) Scheduled(ctx context.Context, req ScheduledRequest) (ScheduledP
 	place, err := json.Marshal(scheduledCursor{last.DueAt, last.Topic, last.Key})
 	page.Next = base64.RawURLEncoding.EncodeToString(place)
 	return page, err
-}
-
-// Start returns at most the first n bytes of a body whose full length is size. It cuts text between characters, so
-// that the result is still valid UTF-8.
-func (p Payload) Start(n, size int) Payload {
-	body, _ := p.Bytes()
-	if size <= n {
-		return p
-	}
-	for end := n; end > n-utf8.UTFMax; end-- {
-		if utf8.Valid(body[:end]) {
-			return newPayload(p.ContentType, body[:end])
-		}
-	}
-	return newPayload(p.ContentType, body[:n])
 }

@@ -3,7 +3,6 @@ package config
 import (
 	"cmp"
 	"math"
-	"net/url"
 	"regexp"
 	"strconv"
 	"strings"
@@ -15,10 +14,7 @@ import (
 )
 
 var (
-	bareNumber   = regexp.MustCompile(`^\d+(\.\d+)?$`)
-	variableName = regexp.MustCompile(`^[A-Za-z_]\w*$`)
-	// usualName matches names that are safe to print, because they do not look like a pasted token.
-	usualName = regexp.MustCompile(`^[A-Z]+\d*(_[A-Z0-9]+)+$`)
+	bareNumber = regexp.MustCompile(`^\d+(\.\d+)?$`)
 	// reference matches ${NAME} and ${NAME:-default}, or the start of a malformed reference.
 	reference = regexp.MustCompile(`\$\{([A-Za-z_]\w*)(:-[^{}]*)?\}|\$[{A-Za-z_]`)
 )
@@ -135,35 +131,20 @@ func (v value) positiveFloat() float64 {
 	return 0
 }
 
-// unreadToken replaces a token that is not read, so that the rest of the file can be validated.
-const unreadToken = "unread"
-
-// token returns the content of the variable that v names.
-func (v value) token() string { return v.tokenFromEnv(!v.opts.SkipTokens) }
-
-func (v value) tokenFromEnv(needed bool) string {
-	return v.fromEnv(needed, "token", "SHOP_RESEND_TOKEN")
+func (v value) countUpTo(high int) int {
+	n := v.positiveInt()
+	if n < 0 || n > high {
+		v.refuse("is out of range; write a value from 1 to %d", high)
+	}
+	return n
 }
 
-// fromEnv returns the secret in the variable that v names. Errors call the secret what, and suggest the name example.
-func (v value) fromEnv(needed bool, what, example string) string {
-	// Both ${TOKEN} and a pasted token would put the secret where the name belongs.
-	name := v.node.Value
-	if v.node.Kind != yaml.ScalarNode || !variableName.MatchString(name) {
-		v.errorf("must be the name of a variable, without $, and not the %s itself; write a name such as %s", what, example)
-		return ""
+func (v value) numberWithin(low, high float64) float64 {
+	f := v.positiveFloat()
+	if f != 0 && (f < low || f > high) {
+		v.refuse("is out of range; write a value from %g to %.0f", low, high)
 	}
-	if !needed {
-		return unreadToken
-	}
-	token := strings.TrimSpace(v.opts.Getenv(name)) // a secret read from a file often ends with a line break
-	if token == "" {
-		if !usualName.MatchString(name) {
-			name = "named here"
-		}
-		v.errorf("the variable %s is unset or empty; set it to the %s", name, what)
-	}
-	return token
+	return f
 }
 
 // duration returns a duration above zero.
@@ -191,12 +172,4 @@ func (v value) durationWithin(low, high time.Duration) time.Duration {
 		v.refuse("is out of range; write a value from %s to %s", settings.FormatDuration(low), settings.FormatDuration(high))
 	}
 	return d
-}
-
-// parseHTTPURL returns nil unless text is an http or https URL with a host.
-func parseHTTPURL(text string) *url.URL {
-	if u, err := url.Parse(text); err == nil && u.Hostname() != "" && (u.Scheme == "http" || u.Scheme == "https") {
-		return u
-	}
-	return nil
 }

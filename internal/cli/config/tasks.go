@@ -9,7 +9,6 @@ import (
 	"net/url"
 	"regexp"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/backstopmq/backstop/internal/apps/tasks"
@@ -62,13 +61,6 @@ func readTasks(block value) *Tasks {
 	}
 	t.findLoader(block)
 	return t
-}
-
-// at returns the position of one of v's keys, for an error that involves several keys. If the key is not in the
-// file, the position has v's own line.
-func (v value) at(name string) value {
-	path := v.below(name)
-	return value{v.reader, v.node, path, cmp.Or(v.lines[pathKey(path)], v.line)}
 }
 
 func (t *Tasks) readResend(block value) {
@@ -181,32 +173,6 @@ func (t *Tasks) addTo(spec *topology.Spec, root value) {
 	}
 }
 
-// secret is like [value.token], for a secret that is sent in an HTTP header and that only some processes need. It
-// returns "" if needed is false.
-func (v value) secret(needed, mayHoldSpaces bool) string {
-	secret := v.tokenFromEnv(needed)
-	if !needed {
-		return ""
-	}
-	if strings.ContainsFunc(secret, func(r rune) bool { return r < ' ' || r > '~' || r == ' ' && !mayHoldSpaces }) {
-		v.errorf("the variable holds a space, a line break or a non-ASCII character; remove it")
-	}
-	return secret
-}
-
-// outboundURL allows a query string, which third-party URLs often have. Its errors never quote the value.
-func (v value) outboundURL(example, insteadOfUser string) string {
-	text, ok := v.text()
-	switch u := parseHTTPURL(text); {
-	case !ok:
-	case u == nil || strings.Contains(text, " "):
-		v.errorf("not an HTTP URL; write one such as %s", example)
-	case u.User != nil || u.Fragment != "":
-		v.errorf("a user or fragment is not allowed here; %s", insteadOfUser)
-	}
-	return text
-}
-
 func (v value) tokenHeader() string {
 	text, ok := v.text()
 	taken := []string{"Host", "Content-Length", "Content-Type", "Connection", "Transfer-Encoding", "Idempotency-Key", "X-Request-Id"}
@@ -222,20 +188,4 @@ func (v value) topicName() string {
 		v.refuse("is not a valid topic name; write up to %d letters, digits, - and _ in parts joined by dots, such as tasks.commands", wire.MaxName)
 	}
 	return text
-}
-
-func (v value) countUpTo(high int) int {
-	n := v.positiveInt()
-	if n < 0 || n > high {
-		v.refuse("is out of range; write a value from 1 to %d", high)
-	}
-	return n
-}
-
-func (v value) numberWithin(low, high float64) float64 {
-	f := v.positiveFloat()
-	if f != 0 && (f < low || f > high) {
-		v.refuse("is out of range; write a value from %g to %.0f", low, high)
-	}
-	return f
 }

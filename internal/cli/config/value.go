@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"strings"
@@ -26,6 +27,13 @@ func (r *reader) value(n *yaml.Node, path []string, line int) value {
 }
 
 func (v value) below(name string) []string { return append(slices.Clip(v.path), name) }
+
+// at returns the position of one of v's keys, for an error that involves several keys. If the key is not in the
+// file, the position has v's own line.
+func (v value) at(name string) value {
+	path := v.below(name)
+	return value{v.reader, v.node, path, cmp.Or(v.lines[pathKey(path)], v.line)}
+}
 
 // name returns the key of v.
 func (v value) name() string { return v.path[len(v.path)-1] }

@@ -1,7 +1,6 @@
 package config
 
 import (
-	"strings"
 	"time"
 )
 
@@ -24,7 +23,7 @@ func readWebhook(block value) Webhook {
 		"url":     func(v value) { takeURL(v, v.string(), true) },
 		"url_env": func(v value) { takeURL(v, v.token(), !v.opts.SkipTokens) },
 		"token_env": func(v value) {
-			if w.Token = v.token(); strings.ContainsFunc(w.Token, func(r rune) bool { return r <= ' ' || r > '~' }) {
+			if w.Token = v.token(); !isToken(w.Token) {
 				v.errorf("the token contains a space or is not ASCII; set the variable to only the token")
 			}
 		},

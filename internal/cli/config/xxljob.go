@@ -1,10 +1,6 @@
 package config
 
 import (
-	"net"
-	"strconv"
-	"strings"
-
 	"go.yaml.in/yaml/v4"
 
 	"github.com/backstopmq/backstop/internal/settings"
@@ -46,32 +42,4 @@ func readAdmins(v value) []string {
 		v.errorf("the list is empty; write a URL such as %s, or remove xxl_job", example)
 	}
 	return admins
-}
-
-// httpURL reads a URL. Its errors never quote the value, because a malformed URL may contain a password anywhere.
-func (v value) httpURL(example string) string {
-	text, ok := v.text()
-	switch u := parseHTTPURL(text); {
-	case !ok:
-	case strings.Contains(text, ","):
-		v.errorf("contains a comma; write one URL, or a list in [brackets] for several admins")
-	case u == nil:
-		v.errorf("not an HTTP URL; write one such as %s", example)
-	case u.User != nil || u.RawQuery != "" || u.Fragment != "":
-		v.errorf("a user, query or fragment is not allowed here; give the secret through token_env")
-	}
-	return text
-}
-
-func (v value) listenAddress() string {
-	text, ok := v.text()
-	if !ok {
-		return ""
-	}
-	_, port, _ := net.SplitHostPort(text) // an error leaves no port
-	if _, err := strconv.ParseUint(port, 10, 16); err != nil {
-		v.errorf("not an address to listen on; write a host and a port, such as 127.0.0.1:9999")
-		return ""
-	}
-	return text
 }
