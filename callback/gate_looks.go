@@ -70,7 +70,7 @@ func (l *looks) record(gate msgdb.Gate, depth broker.Depth) (changed bool) {
 	return changed
 }
 
-// hurry ends the back-off of a group, because it has a consumer that works.
+// hurry makes the next round measure a group's queue. It is called when the group has settled a delivery.
 func (l *looks) hurry(groupID int) {
 	l.mu.Lock()
 	defer l.mu.Unlock()

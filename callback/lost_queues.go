@@ -13,7 +13,7 @@ import (
 	"github.com/backstopmq/backstop/internal/wire"
 )
 
-// lossLease is how long a replica has a loss to itself, and so also the wait after a failed try.
+// lossLease is how long other replicas leave a claimed loss alone. It is also the wait after a failed reconcile.
 const lossLease = time.Minute
 
 // reconcileLosses reconciles each domain that has lost a queue, until ctx ends. It does not wait for the reconcile

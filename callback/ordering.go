@@ -10,7 +10,8 @@ import (
 const (
 	// releaseEvery is how soon a replica notices a change that it did not store itself, such as a discard.
 	releaseEvery = time.Second
-	// releasePause keeps a stuck entity with many messages from causing a check for each batch of them.
+	// releasePause is the shortest time between two rounds. Without it, an ordering key with many blocked messages
+	// would be checked again after each batch of dead letters.
 	releasePause = 250 * time.Millisecond
 )
 

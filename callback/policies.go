@@ -41,7 +41,7 @@ func (s *Service) newPolicyWatch() policyWatch {
 	}
 }
 
-// watchPolicies looks after the domains that this replica has declared, until ctx ends.
+// watchPolicies checks the domains that this replica has declared for policies, until ctx ends.
 func (s *Service) watchPolicies(ctx context.Context) {
 	w := s.newPolicyWatch()
 	defer w.link.Close()
@@ -111,7 +111,7 @@ func (w policyWatch) readOne(ctx context.Context, ch *amqp.Channel, d wire.Domai
 	defer cancel()
 	err = publisher.PublishAll(ctx, broker.ToParked(d, &delivery, wire.ParkedCause(&delivery)))[0]
 	if err != nil {
-		w.skipped[queue] = errors.Is(err, broker.ErrRefused) // it is full, so each try would be a requeue
+		w.skipped[queue] = errors.Is(err, broker.ErrRefused) // the queue is full, so each read would requeue a frame
 		return err
 	}
 	return delivery.Ack(false)

@@ -1,5 +1,5 @@
-// Package cases has the state machine of a case, as the pure function [Apply], and the rules of the breaker. It does
-// no I/O and reads no clock.
+// Package cases has the state machine of a case, as the pure function [Apply], and the rules of the breaker and of
+// ordering. It does no I/O and reads no clock.
 package cases
 
 import (
@@ -153,7 +153,7 @@ func (c Case) Next(p Policy, now time.Time) Step {
 	switch {
 	case c.needsNoReceipt(p), c.expired(p, now), c.pastHorizon(p, now):
 		return End
-	case c.Postponed && c.HasCopy && (!p.Manual || c.Ordered() && c.Failure == ""): // no handler has run on a blocked one
+	case c.Postponed && c.HasCopy && (!p.Manual || c.Ordered() && c.Failure == ""): // a blocked message has not failed
 		return ResendFromCopy
 	case c.lacksOrderedCopy():
 		return End

@@ -13,7 +13,8 @@ import (
 const (
 	causeAwaited = "a later message waits for it, and neither it nor its check has arrived"
 	causeNoCopy  = "a later message waits for it, but no copy of it has arrived; send it again with the same key, or discard it"
-	// causeNoReceipts refuses a combination that neither the consumer nor the service can see at start-up.
+	// causeNoReceipts reports a setup error that cannot be found at start-up: only the consumer knows that the group is
+	// ordered, and only the service knows that it has no receipts.
 	causeNoReceipts = `an ordered group needs receipts; remove "receipts: false" from the group, then replay this case`
 )
 
@@ -26,7 +27,8 @@ func (c Case) Ordered() bool { return c.Position > 0 }
 // Blocked reports whether the case waits for its predecessors.
 func (c Case) Blocked() bool { return c.Last == Blocked }
 
-// lacksOrderedCopy reports whether the case cannot be resent yet. A loader has neither the old data nor the predecessors.
+// lacksOrderedCopy reports whether the case is ordered and has no copy. It cannot be resent until a copy arrives,
+// because a loader returns neither the original data nor the predecessors.
 func (c Case) lacksOrderedCopy() bool { return c.Ordered() && !c.HasCopy }
 
 // mergeOrder records the event's ordering key, and reports whether the case had none.

@@ -11,7 +11,8 @@ import (
 // part of its life, before it was pruned or began to give receipts.
 type CoveredPeriod struct {
 	Since, Reached time.Time
-	// Until is where a backfill ends. Request is its start as the operator wrote it, and empty if it is no backfill.
+	// Until is where a backfill ends. Request is the backfill's start as the operator wrote it. It is empty for a
+	// period that is not from a backfill.
 	Until   time.Time
 	Request string
 }

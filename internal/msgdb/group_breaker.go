@@ -190,7 +190,7 @@ func (db *DB) ClaimProbe(ctx context.Context, g *Group, lease time.Duration) ([]
 	return claims, nil
 }
 
-// TakeAsProbe records a case that was claimed despite a tripped breaker as that breaker's probe.
+// TakeAsProbe makes a claimed case the probe of its group, if the group's breaker has tripped.
 func (db *DB) TakeAsProbe(ctx context.Context, c *Claim) error {
 	return db.Exec(ctx, "use a case as the probe",
 		`UPDATE ?schema.groups SET probe_case = ? WHERE id = ? AND tripped_at IS NOT NULL`, c.ID, c.GroupID)

@@ -118,7 +118,7 @@ func (db *DB) setPaused(ctx context.Context, groupIDs []int, kind, actor, reason
 }
 
 // RemoveGroup marks a group as removed. The caller must close its cases. The callback service deletes its bundles,
-// because there can be too many for one statement.
+// because there can be too many for one statement. Only replicas of the first release read the column mark_at.
 func (db *DB) RemoveGroup(ctx context.Context, g *Group) error {
 	return db.Exec(ctx, "remove a group", `
 		WITH removed AS (

@@ -16,7 +16,7 @@ import (
 // exchange with a different id, and deletes it when the last replica disconnects. Nothing is stored, so a restored
 // or moved message DB can start as soon as the old replicas have stopped.
 
-// Claim is one replica's use of domains.
+// Claim reserves domains in the broker for one replica's message DB.
 type Claim struct {
 	Link *broker.Link
 	// Replica is unique to the process.
@@ -59,7 +59,7 @@ func (c Claim) Take(ctx context.Context, d wire.Domain, dbID string) error {
 		return nil
 	case broker.IsInequivalent(err), broker.IsInUse(err):
 		return otherDeployment(d)
-	case broker.IsForbidden(err), broker.IsMismatch(err): // the latter is a limit on the number of queues
+	case broker.IsForbidden(err), broker.IsMismatch(err): // a mismatch here means that the vhost has reached its queue limit
 		return IncidentError{msgdb.Incident{Kind: msgdb.NoPermission, Name: d.Deployment(), Domain: d}}
 	}
 	return fmt.Errorf("claim domain %s: %w", d, err)

@@ -31,9 +31,9 @@ type Problems struct {
 	trimmed bool
 }
 
-func (f *Problems) noteDepth(queue string, depth broker.Depth) {
+func (p *Problems) noteDepth(queue string, depth broker.Depth) {
 	if depth != (broker.Depth{}) {
-		f.Active = append(f.Active, queue)
+		p.Active = append(p.Active, queue)
 	}
 }
 
@@ -111,7 +111,7 @@ func (l *Layout) extend(ctx context.Context, link *broker.Link, problems *Proble
 		if broker.IsNotFound(err) {
 			err = missing(q.Name)
 		}
-		if err == nil || broker.IsForbidden(err) { // the declare's refusal says more
+		if err == nil || broker.IsForbidden(err) { // a refused declare gives a clearer error
 			err = link.Do(ctx, q.Declare)
 		}
 		switch {
@@ -160,11 +160,11 @@ func (l *Layout) trim(ctx context.Context, link *broker.Link, problems *Problems
 }
 
 // change adds or removes adopted bindings. Each uses its own channel, because a refusal closes the channel.
-func (f *Problems) change(ctx context.Context, link *broker.Link, adopted []Binding, call func(*amqp.Channel, Binding) error) error {
+func (p *Problems) change(ctx context.Context, link *broker.Link, adopted []Binding, call func(*amqp.Channel, Binding) error) error {
 	for _, b := range adopted {
 		err := link.Do(ctx, func(ch *amqp.Channel) error { return call(ch, b) })
 		if refusal := refusalOf(err); refusal != nil {
-			f.Refused = append(f.Refused, fmt.Errorf("binding of queue %q to exchange %q: %s", b.Queue, b.Exchange, refusal.Reason))
+			p.Refused = append(p.Refused, fmt.Errorf("binding of queue %q to exchange %q: %s", b.Queue, b.Exchange, refusal.Reason))
 		} else if err != nil {
 			return err
 		}

@@ -46,7 +46,7 @@ func (e Exchange) Exists(ctx context.Context, link *broker.Link) (bool, error) {
 	if broker.IsNotFound(err) {
 		return false, nil
 	}
-	if broker.IsForbidden(err) { // assume the best: binding it shows a missing one too
+	if broker.IsForbidden(err) { // assume that it exists; if not, binding to it fails later
 		return true, nil
 	}
 	return err == nil, err

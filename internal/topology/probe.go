@@ -54,7 +54,7 @@ func FreshCanaries(ctx context.Context, db *msgdb.DB, layouts []*Layout) ([]wire
 
 // KeepCanary keeps one message in a domain's canary, a queue that nothing reads. A policy with "expires" deletes
 // that queue, and KeepCanary then returns true. A policy with "message-ttl" sends the message to the callback queue.
-// So both can show before they have cost anything.
+// So both policies can be found before they lose a real message.
 func KeepCanary(ctx context.Context, link *broker.Link, db *msgdb.DB, d wire.Domain) (deleted bool, err error) {
 	depth, err := link.Depth(ctx, d.Canary())
 	if broker.IsNotFound(err) {

@@ -18,7 +18,7 @@ const sinkTimeout = 5 * time.Second
 var errSinkDown = errors.New("the node that has the sink is down")
 
 // addSink binds a topic to a queue that discards its messages, or unbinds it. The classic sink writes nothing to
-// disk, but it lives on one node. The quorum sink takes over for good once the classic one has failed.
+// disk, but it lives on one node. The quorum sink replaces it permanently once it has failed.
 func (l *Layout) addSink(t *msgdb.Topic, wanted bool) {
 	d := l.Domain
 	classic := Queue{d.Sink(), amqp.Table{"x-queue-type": "classic", "x-max-length": int64(0)}}

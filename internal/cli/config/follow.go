@@ -52,7 +52,7 @@ func (f *File) Follow(ctx context.Context, changed func(*Config, error) (done bo
 		case changed(next.cfg, next.err):
 			f.current, next = next, nil
 		default:
-			f.current = nil // so that changed is also told of a return to the earlier version
+			f.current = nil // so that changed is also called if the file returns to the earlier version
 		}
 	}
 }

@@ -99,7 +99,7 @@ func (d *doctor) checkCases(ctx context.Context, e *findings) (string, error) {
 	if err := d.needDatabase(); err != nil {
 		return "", err
 	}
-	census, err := d.db.CountByState(ctx)
+	counts, err := d.db.CountByState(ctx)
 	for _, g := range d.groups() {
 		name := fmt.Sprintf("group %s of %s", g.Name, g.TopicName)
 		flags := fmt.Sprintf("--topic %s --group %s", g.TopicName, g.Name)
@@ -110,7 +110,7 @@ func (d *doctor) checkCases(ctx context.Context, e *findings) (string, error) {
 		case !g.PausedAt.IsZero():
 			e.add(warning, `run "backstop resume `+flags+`"`, "%s paused %s at %s", g.PausedBy, name, input.LocalTime(g.PausedAt))
 		}
-		for _, row := range census {
+		for _, row := range counts {
 			late := time.Duration(row.Overdue) * time.Second
 			switch {
 			case row.GroupID != g.ID:

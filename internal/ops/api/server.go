@@ -1,4 +1,4 @@
-// Package api serves the operations of package admin over HTTP, and has a client with the same methods.
+// Package api serves the operations of package ops over HTTP, and has a client with the same methods.
 package api
 
 import (
@@ -74,7 +74,7 @@ func writeProblem(w http.ResponseWriter, p *huma.ErrorModel) {
 	_ = json.NewEncoder(w).Encode(p) // fails only if the caller has disconnected
 }
 
-// Explain returns the HTTP status and the text for the error of one of admin's operations.
+// Explain returns the HTTP status and the text for the error of an operation.
 func Explain(admin *ops.Admin, err error) (status int, why string) {
 	err = admin.NameOutage(err)
 	switch {

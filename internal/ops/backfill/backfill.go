@@ -50,7 +50,7 @@ type Request struct {
 // Report says what has been done, or in a dry run what would be done.
 type Report struct {
 	DryRun bool `json:"dry_run"`
-	// The backfill covers the time from Since to Until, when the group was added. It has got as far as Reached.
+	// The backfill covers the time from Since to Until, when the group was added. It is complete up to Reached.
 	Since   time.Time `json:"since"`
 	Until   time.Time `json:"until"`
 	Reached time.Time `json:"reached"`

@@ -104,7 +104,7 @@ func (r *run) awaitGroup(ctx context.Context) error {
 			why = `Waiting: the breaker has paused the group. "backstop cases causes" shows why its messages fail.`
 		case open >= MaxOpen:
 			why = fmt.Sprintf(`The group has %d open cases, so the backfill now goes at the group's pace. `+
-				`If it stands still, see "backstop doctor".`, MaxOpen)
+				`If it makes no progress, see "backstop doctor".`, MaxOpen)
 		default:
 			return nil
 		}

@@ -98,7 +98,8 @@ func (op *operation) byCases(ctx context.Context) error {
 	return nil
 }
 
-// untriedFirst makes each trial of a fix take other cases than the trials before it, even if those failed again.
+// untriedFirst takes the cases whose replay has already failed last. So when a person tests a fix with a limit,
+// each replay gets new cases.
 func (op *operation) untriedFirst(ctx context.Context) error {
 	ids, err := op.db.UntriedFirst(ctx, op.sel.Where)
 	if err != nil {

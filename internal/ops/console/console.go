@@ -1,4 +1,4 @@
-// Package console serves the operations of package admin as server-rendered HTML pages that work without
+// Package console serves the operations of package ops as server-rendered HTML pages that work without
 // JavaScript.
 package console
 

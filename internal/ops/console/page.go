@@ -41,7 +41,7 @@ type page[Data any] struct {
 	Query  url.Values
 	// Back is the page that the user came from.
 	Back string
-	// Posted is set for the answer to a form. Failed is set if a server is at fault, and not the request.
+	// Posted is set for the answer to a form. Failed is set for a server error (status 500 or above).
 	Posted, Failed bool
 }
 
