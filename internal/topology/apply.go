@@ -84,7 +84,7 @@ func (m Manager) checkClaims(ctx context.Context, plan Plan) error {
 }
 
 // applyRemoval marks a group as removed before it closes the group's cases, so that no new case opens meanwhile.
-// A check that a replica is already storing can still open one. The callback service closes it when it is due.
+// A check that a replica is already storing can still open one. The callback service closes that case.
 func (m Manager) applyRemoval(ctx context.Context, c Change, actor, reason string, progress func(done, total int)) error {
 	var err error
 	if c.group == nil {
@@ -95,7 +95,7 @@ func (m Manager) applyRemoval(ctx context.Context, c Change, actor, reason strin
 	if err == nil {
 		subject := strings.TrimSuffix("topic="+c.Topic+" group="+c.Group, " group=")
 		action := msgdb.Action{Kind: "prune", Subject: subject, Count: 1, Actor: actor, Reason: reason}
-		err = m.DB.AddAction(context.WithoutCancel(ctx), action)
+		err = m.DB.SaveAction(context.WithoutCancel(ctx), &action)
 	}
 	if err != nil || c.group == nil {
 		return err

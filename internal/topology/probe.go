@@ -54,7 +54,7 @@ func FreshCanaries(ctx context.Context, db *msgdb.DB, layouts []*Layout) ([]wire
 
 // KeepCanary keeps one message in a domain's canary, a queue that nothing reads. A policy with "expires" deletes
 // that queue, and KeepCanary then returns true. A policy with "message-ttl" sends the message to the callback queue.
-// So both can show before they have cost anything.
+// So both policies can be found before they lose a real message.
 func KeepCanary(ctx context.Context, link *broker.Link, db *msgdb.DB, d wire.Domain) (deleted bool, err error) {
 	depth, err := link.Depth(ctx, d.Canary())
 	if broker.IsNotFound(err) {
@@ -77,10 +77,7 @@ func KeepCanary(ctx context.Context, link *broker.Link, db *msgdb.DB, d wire.Dom
 		empty := wire.Head{Kind: wire.Check, Topic: string(d)}.Publishing(nil)
 		err = link.Publish(ctx, broker.Outgoing{Exchange: d.Checks(), Route: canaryRoute, Publishing: empty})
 	case renew: // the next call publishes a new message
-		err = link.Do(ctx, func(ch *amqp.Channel) error {
-			_, err := ch.QueuePurge(d.Canary(), false)
-			return err
-		})
+		err = purgeQueue(ctx, link, d.Canary())
 	}
 	return deleted, err
 }

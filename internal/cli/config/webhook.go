@@ -1,11 +1,10 @@
 package config
 
 import (
-	"strings"
 	"time"
 )
 
-// Webhook has the same fields as callback.Webhook. The zero value means no webhook.
+// Webhook has the same fields as callback.Webhook. An empty URL means no webhook.
 type Webhook struct {
 	URL, Token string
 	Every      time.Duration
@@ -24,7 +23,7 @@ func readWebhook(block value) Webhook {
 		"url":     func(v value) { takeURL(v, v.string(), true) },
 		"url_env": func(v value) { takeURL(v, v.token(), !v.opts.SkipTokens) },
 		"token_env": func(v value) {
-			if w.Token = v.token(); strings.ContainsFunc(w.Token, func(r rune) bool { return r <= ' ' || r > '~' }) {
+			if w.Token = v.token(); !isToken(w.Token) {
 				v.errorf("the token contains a space or is not ASCII; set the variable to only the token")
 			}
 		},

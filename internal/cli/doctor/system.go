@@ -3,14 +3,13 @@ package doctor
 import (
 	"context"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/backstopmq/backstop/internal/broker"
 	"github.com/backstopmq/backstop/internal/cases"
 	"github.com/backstopmq/backstop/internal/msgdb"
+	"github.com/backstopmq/backstop/internal/ops/input"
 	"github.com/backstopmq/backstop/internal/topology"
-	"github.com/backstopmq/backstop/internal/wire"
 )
 
 // lateResend is how long a case may be overdue before the doctor reports it.
@@ -18,17 +17,9 @@ const lateResend = 5 * time.Minute
 
 func (d *doctor) groups() (groups []*msgdb.Group) {
 	for _, t := range d.topics {
-		groups = append(groups, slices.DeleteFunc(slices.Clone(t.Groups), (*msgdb.Group).Removed)...)
+		groups = append(groups, t.LiveGroups()...)
 	}
 	return groups
-}
-
-func (d *doctor) domains() (domains []wire.Domain) {
-	for _, t := range d.topics {
-		domains = append(domains, wire.DomainOf(t.Name))
-	}
-	slices.Sort(domains)
-	return slices.Compact(domains)
 }
 
 // depth returns a queue's depth. It treats a missing queue as empty and without consumers.
@@ -54,7 +45,7 @@ func (d *doctor) checkService(ctx context.Context, e *findings) (string, error) 
 	if len(d.topics) == 0 {
 		e.add(problem, remedy, "the message DB has no topic, so the callback service has never run on it")
 	}
-	for _, domain := range d.domains() {
+	for _, domain := range msgdb.DomainsOf(d.topics) {
 		if depth, err := d.depth(ctx, domain.Callback()); err != nil {
 			return "", err
 		} else if depth.Consumers == 0 {
@@ -93,7 +84,7 @@ func (d *doctor) checkParked(ctx context.Context, e *findings) (string, error) {
 	if err := d.needServers(); err != nil {
 		return "", err
 	}
-	for _, domain := range d.domains() {
+	for _, domain := range msgdb.DomainsOf(d.topics) {
 		if depth, err := d.depth(ctx, domain.Parked()); err != nil {
 			return "", err
 		} else if depth.Ready > 0 {
@@ -108,18 +99,18 @@ func (d *doctor) checkCases(ctx context.Context, e *findings) (string, error) {
 	if err := d.needDatabase(); err != nil {
 		return "", err
 	}
-	census, err := d.db.CountByState(ctx)
+	counts, err := d.db.CountByState(ctx)
 	for _, g := range d.groups() {
 		name := fmt.Sprintf("group %s of %s", g.Name, g.TopicName)
 		flags := fmt.Sprintf("--topic %s --group %s", g.TopicName, g.Name)
 		switch {
 		case g.Tripped():
 			e.add(problem, `see "backstop cases causes `+flags+`" and fix the handler; resends then resume automatically`,
-				"the breaker paused %s at %s, because %s", name, d.FormatTime(g.TrippedAt), g.TrippedReason)
+				"the breaker paused %s at %s, because %s", name, input.LocalTime(g.TrippedAt), g.TrippedReason)
 		case !g.PausedAt.IsZero():
-			e.add(warning, `run "backstop resume `+flags+`"`, "%s paused %s at %s", g.PausedBy, name, d.FormatTime(g.PausedAt))
+			e.add(warning, `run "backstop resume `+flags+`"`, "%s paused %s at %s", g.PausedBy, name, input.LocalTime(g.PausedAt))
 		}
-		for _, row := range census {
+		for _, row := range counts {
 			late := time.Duration(row.Overdue) * time.Second
 			switch {
 			case row.GroupID != g.ID:
@@ -150,7 +141,7 @@ func (d *doctor) checkSenders(_ context.Context, e *findings) (string, error) {
 		if why := t.WhyNotGuarded(); why != "" && !t.Removed() && time.Since(t.UnsafeGuardAt) < unsafeGuardWarning {
 			e.add(warning, "upgrade the sender's Backstop library, or set Stored in its TopicConfig",
 				"a guarded send to %s was last seen at %s; a crash of that sender can lose a message, because %s",
-				t.Name, d.FormatTime(t.UnsafeGuardAt), why)
+				t.Name, input.LocalTime(t.UnsafeGuardAt), why)
 		}
 	}
 	return "no sender made a guarded send to a topic that needs the outbox in the last 24 hours", nil

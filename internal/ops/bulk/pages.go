@@ -29,7 +29,7 @@ func (op *operation) takeAll(ctx context.Context) (err error) {
 }
 
 func (op *operation) byKeys(ctx context.Context) error {
-	if !slices.ContainsFunc(op.sel.Topics[0].Groups, func(g *msgdb.Group) bool { return !g.Removed() }) {
+	if len(op.sel.Topics[0].LiveGroups()) == 0 {
 		return input.NotFoundf("topic %q has no group, so it has no cases", op.Topic)
 	}
 	named := make(map[string]bool, len(op.Keys))
@@ -98,7 +98,8 @@ func (op *operation) byCases(ctx context.Context) error {
 	return nil
 }
 
-// untriedFirst makes each trial of a fix take other cases than the trials before it, even if those failed again.
+// untriedFirst takes the cases whose replay has already failed last. So when a person tests a fix with a limit,
+// each replay gets new cases.
 func (op *operation) untriedFirst(ctx context.Context) error {
 	ids, err := op.db.UntriedFirst(ctx, op.sel.Where)
 	if err != nil {
