@@ -261,7 +261,9 @@ func (b *caseBatch) write(ctx context.Context, tx bun.Tx) error {
 		return nil
 	}
 	var inserted []Case
-	err := tx.NewInsert().Model(&b.opened).On("CONFLICT DO NOTHING").Returning("id, group_id, key, generation").Scan(ctx, &inserted)
+	// PostgreSQL 13 refuses DEFAULT for an identity column in an INSERT of several rows, so the column is left out.
+	err := tx.NewInsert().Model(&b.opened).ExcludeColumn("id").
+		On("CONFLICT DO NOTHING").Returning("id, group_id, key, generation").Scan(ctx, &inserted)
 	if err != nil {
 		return err
 	}

@@ -113,7 +113,11 @@ func TestASettingThatCannotBeOverriddenIsNamed(t *testing.T) {
 func TestASessionThatTheServerEndedForBeingIdleIsReplaced(t *testing.T) {
 	t.Parallel()
 	db, admin := dbtest.Open(t, msgdb.Config{URL: dbtest.URL(t)}), dbtest.SQL(t)
-	var pid int
+	var version, pid int
+	must(t, admin.QueryRow(`SHOW server_version_num`).Scan(&version))
+	if version < 14_00_00 {
+		t.Skip("idle_session_timeout is new in PostgreSQL 14")
+	}
 	must(t, db.Query(t.Context(), "set the timeout", &pid, `SET idle_session_timeout = 1; SELECT pg_backend_pid()`))
 	dbtest.Wait(t, "the session to end", func() (bool, any) {
 		var ended bool
