@@ -42,10 +42,10 @@ func (mysql) enableSQLSends(ctx context.Context, db *sql.DB) error {
 func (mysql) lockSQLSends(ctx context.Context, tx *Tx) ([]sqlSend, error) {
 	const headerBytes = `coalesce(octet_length(headers), 0)`
 	return queryAll(ctx, tx.driver, scanSQLSend, fmt.Sprintf(`
-		SELECT id, coalesce(octet_length(%[1]s), 0) + %[2]s, %[2]s, CASE WHEN %[2]s <= %[3]d THEN headers END,
+		SELECT id, coalesce(octet_length(%[1]s), 0) + %[2]s, %[2]s,
 			coalesce(not_before NOT BETWEEN TIMESTAMP '2000-01-01 00:00:00' AND sent_at + INTERVAL 367 DAY, 0)
-		FROM %[4]s WHERE state = 'pending' AND %[5]s ORDER BY due_at LIMIT %[6]d FOR UPDATE SKIP LOCKED`,
-		bodyColumn, headerBytes, maxHeadersText, byDue, isSQLSend, sqlBatchRows))
+		FROM %[3]s WHERE state = 'pending' AND %[4]s ORDER BY due_at LIMIT %[5]d FOR UPDATE SKIP LOCKED`,
+		bodyColumn, headerBytes, byDue, isSQLSend, sqlBatchRows))
 }
 
 func (mysql) deleteRows(ctx context.Context, tx *Tx, ids []int64) error {

@@ -5,8 +5,10 @@ import (
 	"context"
 	"database/sql"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"time"
+	"unicode/utf8"
 
 	"github.com/backstopmq/backstop/internal/wire"
 )
@@ -53,10 +55,26 @@ func (o Outgoing) Size() int {
 
 // validate completes a row that was read from the outbox, and sets Err if it is not a valid message.
 func (o *Outgoing) validate(headers []byte) {
-	if err := json.Unmarshal(headers, &o.Headers); err != nil {
-		o.Err = fmt.Errorf("the headers are not an object of strings: %w", err)
+	o.Err = cmp.Or(o.Err, o.readHeaders(headers), o.takeOrder(),
+		wire.CheckTopic(o.Topic), wire.CheckAdopted(o.Via.Exchange), o.Via.CheckRoute(), o.Validate())
+}
+
+// readHeaders sets Headers from a row's JSON. It refuses a null and invalid UTF-8, which the decoder would replace.
+func (o *Outgoing) readHeaders(text []byte) error {
+	var values map[string]*string
+	if !utf8.Valid(text) || json.Unmarshal(text, &values) != nil {
+		return errors.New(`the headers are not a JSON object of strings in UTF-8; write them like {"tenant": "7"}, or pass NULL`)
 	}
-	o.Err = cmp.Or(o.Err, o.takeOrder(), wire.CheckTopic(o.Topic), wire.CheckAdopted(o.Via.Exchange), o.Via.CheckRoute(), o.Validate())
+	if values != nil {
+		o.Headers = make(map[string]string, len(values))
+	}
+	for name, value := range values {
+		if value == nil {
+			return fmt.Errorf("header %.60q is null; write a string, or leave it out", name)
+		}
+		o.Headers[name] = *value
+	}
+	return nil
 }
 
 // Claim leases a batch of the rows that are in the given state and were due at dueBy. The database receives only

@@ -26,11 +26,11 @@ func (postgres) lockSQLSends(ctx context.Context, tx *Tx) ([]sqlSend, error) {
 	return queryAll(ctx, tx.driver, scanSQLSend, `
 		SELECT id,
 			octet_length(body)::bigint + octet_length(topic) + octet_length(key) + octet_length(content_type) + header_bytes,
-			header_bytes, CASE WHEN header_bytes <= $2 THEN headers::text END,
+			header_bytes,
 			coalesce(not_before NOT BETWEEN '2000-01-01' AND sent_at + interval '367 days', false)
 		FROM backstop_outbox o, LATERAL (SELECT coalesce(octet_length(headers::text), 0)) AS sizes (header_bytes)
 		WHERE state = 'pending' AND `+isSQLSend+` ORDER BY due_at LIMIT $1 FOR UPDATE OF o SKIP LOCKED`,
-		sqlBatchRows, maxHeadersText)
+		sqlBatchRows)
 }
 
 func (postgres) deleteRows(ctx context.Context, tx *Tx, ids []int64) error {

@@ -4,12 +4,10 @@ import (
 	"cmp"
 	"context"
 	"database/sql"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
 	"time"
-	"unicode/utf8"
 
 	"github.com/backstopmq/backstop/internal/wire"
 )
@@ -47,26 +45,18 @@ type sqlSendDialect interface {
 
 // sqlSend has the values of a row that are checked before the whole row is read.
 type sqlSend struct {
-	id, size int64
-	// headers is nil if there are none, or if they are far too large.
-	headers     []byte
-	headerBytes int64
-	badDelay    bool
+	id, size, headerBytes int64
+	badDelay              bool
 }
 
 // maxHeadersText is more than valid headers need as JSON, even if every character is escaped.
 const maxHeadersText = 8 * wire.MaxHeaders
 
 func scanSQLSend(row Row, s *sqlSend) error {
-	var headers sql.NullString
-	err := row.Scan(&s.id, &s.size, &s.headerBytes, &headers, &s.badDelay)
-	if headers.Valid {
-		s.headers = []byte(headers.String)
-	}
-	return err
+	return row.Scan(&s.id, &s.size, &s.headerBytes, &s.badDelay)
 }
 
-// check is stricter than a sweep, which also accepts what only the library may write.
+// check refuses a row that is too large to read, or whose time may be unreadable.
 func (s sqlSend) check() error {
 	switch {
 	case s.headerBytes > maxHeadersText:
@@ -76,21 +66,21 @@ func (s sqlSend) check() error {
 			s.size, wire.MaxBody)
 	case s.badDelay:
 		return errors.New("not_before is more than a year after the send, or before the year 2000; correct the delay")
-	case s.headers == nil:
-		return nil
 	}
-	var values map[string]*string
-	if !utf8.Valid(s.headers) || json.Unmarshal(s.headers, &values) != nil {
-		return errors.New(`the headers are not a JSON object of strings in UTF-8; write them like {"tenant": "7"}, or pass NULL`)
+	return nil
+}
+
+// route gives a SQL send its topic's adopted exchange, or sets Err. It is stricter than a sweep, which also accepts an
+// order, because the library may write one.
+func (o *Outgoing) route(routes Routes) {
+	via, known := routes[o.Topic]
+	switch {
+	case o.Order != nil:
+		o.Err = fmt.Errorf("header %q is reserved for Backstop; choose another name", wire.HeaderOrder)
+	case !known:
+		o.Err = cmp.Or(o.Err, errNoTopic)
 	}
-	headers := map[string]string{}
-	for name, value := range values {
-		if value == nil {
-			return fmt.Errorf("header %.60q is null; write a string, or leave it out", name)
-		}
-		headers[name] = *value
-	}
-	return wire.CheckHeaders(headers)
+	o.Via = via
 }
 
 // Routes maps each known topic to its adopted exchange, or to the zero Via.
@@ -166,15 +156,11 @@ func readSQLSends(ctx context.Context, tx *Tx, routes Routes) (b SQLBatch, err e
 	}
 	rows, err := tx.dialect.readPending(ctx, tx, ids)
 	for _, o := range rows {
-		via, known := routes[o.Topic]
-		if !known {
-			o.Err = cmp.Or(o.Err, errNoTopic)
-		}
+		o.route(routes)
 		if o.Err != nil {
 			b.Invalid = append(b.Invalid, Outgoing{RowID: o.RowID, Err: o.Err})
 			continue
 		}
-		o.Via = via
 		b.Valid = append(b.Valid, o)
 	}
 	return b, err
