@@ -12,9 +12,8 @@ import (
 
 // Group lets a test inspect what one group has handled, and make the group lose messages.
 type Group struct {
-	s     *System
-	row   *msgdb.Group
-	queue string
+	s   *System
+	row *msgdb.Group
 }
 
 // Case tracks a message that a group has not reported as handled. The values are those of "backstop cases".
@@ -35,7 +34,7 @@ func (s *System) Group(topic, group string) *Group {
 	if len(topics) == 0 || topics[0].Group(group) == nil {
 		s.t.Fatalf("there is no topic %q with a group %q; add it to the system's Config", topic, group)
 	}
-	return &Group{s: s, row: topics[0].Group(group), queue: topics[0].Group(group).Queue()}
+	return &Group{s: s, row: topics[0].Group(group)}
 }
 
 // WaitForReceipt waits until the group has handled each of the keys.
@@ -91,7 +90,7 @@ func (g *Group) Cases() []Case {
 func (g *Group) PurgeQueue() (lost int) {
 	g.s.t.Helper()
 	g.s.must(g.s.link.Do(g.s.t.Context(), func(ch *amqp.Channel) (err error) {
-		lost, err = ch.QueuePurge(g.queue, false)
+		lost, err = ch.QueuePurge(g.row.Queue(), false)
 		return err
 	}))
 	return lost
@@ -100,7 +99,7 @@ func (g *Group) PurgeQueue() (lost int) {
 // DeleteQueue deletes the group's queue with its messages. The callback service recreates the queue.
 func (g *Group) DeleteQueue() {
 	g.s.t.Helper()
-	g.s.must(topology.RemoveQueues(g.s.t.Context(), g.s.link, g.queue))
+	g.s.must(topology.RemoveQueues(g.s.t.Context(), g.s.link, g.row.Queue()))
 }
 
 func (s *System) cases(g *msgdb.Group, key string, onlyOpen bool) ([]Case, error) {

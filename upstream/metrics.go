@@ -57,8 +57,7 @@ func (u *Upstream) failuresOf(topic string) telemetry.Series {
 // sample updates the outbox gauges until ctx ends.
 func (o *outbox) sample(ctx context.Context) {
 	m := o.u.meters
-	rows := m.Gauge("outbox_rows", "", "Outbox rows that are not published, by state, up to 100,000.")
-	age := m.Gauge("outbox_age", "s", "Time since the send of the oldest outbox row of a state.")
+	rows, age := m.OutboxGauges()
 	read := func(ctx context.Context) (r telemetry.Readings, err error) {
 		counts, err := o.Count(ctx)
 		for _, c := range counts {

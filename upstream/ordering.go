@@ -3,7 +3,6 @@ package upstream
 import (
 	"context"
 	"errors"
-	"fmt"
 
 	"github.com/backstopmq/backstop"
 	"github.com/backstopmq/backstop/internal/bizdb"
@@ -34,7 +33,7 @@ func (t *Topic[T]) refuseOrdering(msgs []backstop.Message[T], inTx bool) error {
 				"remove ListKeys from the topic, or leave OrderingKey out")
 		}
 		if err != nil {
-			return fmt.Errorf("send %q key %.60q: %w: %w", t.cfg.Name, msg.Key, backstop.ErrInvalidMessage, err)
+			return t.invalid("send", msg.Key, err)
 		}
 	}
 	return nil

@@ -180,7 +180,7 @@ func (o *outbox) markLast(ctx context.Context) {
 func (o *outbox) sweep(ctx context.Context) (published int, err error) {
 	// batch claims and publishes one batch, and reports whether there may be another.
 	batch := func(state string, dueBy time.Time) (more bool, err error) {
-		if err := o.u.publishers.Err(); err != nil && !errors.Is(err, lifecycle.ErrNotRunning) {
+		if err := o.u.publishers.Unavailable(); err != nil {
 			return false, err
 		}
 		rows, err := o.Claim(ctx, state, dueBy, 2*confirmWait)

@@ -61,7 +61,7 @@ func runRelay(ctx context.Context, cfg bizdb.RelayConfig) error {
 // publishBatch publishes one batch of SQL sends, and reports whether it was full. A row that the broker does not
 // confirm is left to the sweep, which also counts its refusals.
 func (r relay) publishBatch(ctx context.Context) (more bool, err error) {
-	if err := r.u.publishers.Err(); err != nil && !errors.Is(err, lifecycle.ErrNotRunning) {
+	if err := r.u.publishers.Unavailable(); err != nil {
 		return false, err
 	}
 	batch, err := r.TakeSQLSends(ctx, r.routes(), func(rows []outgoing) []int64 {

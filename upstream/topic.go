@@ -173,7 +173,7 @@ func (t *Topic[T]) Cancel(ctx context.Context, keys ...string) error {
 	items := make([]wire.Item, len(keys))
 	for i, key := range keys {
 		if err := wire.CheckKey(key); err != nil {
-			return fmt.Errorf("cancel %q key %.60q: %w: %w", t.cfg.Name, key, backstop.ErrInvalidMessage, err)
+			return t.invalid("cancel", key, err)
 		}
 		items[i].Key = key
 	}
@@ -200,7 +200,7 @@ func (t *Topic[T]) encodeAll(ctx context.Context, msgs []backstop.Message[T]) ([
 			err = fmt.Errorf("NotBefore is %s, more than a year from now; send it later", msg.NotBefore.Format(time.RFC3339))
 		}
 		if err != nil {
-			return nil, fmt.Errorf("send %q key %.60q: %w: %w", t.cfg.Name, msg.Key, backstop.ErrInvalidMessage, err)
+			return nil, t.invalid("send", msg.Key, err)
 		}
 		m.SentAt, m.Headers = now, tracing.Inject(ctx, m.Headers)
 		if msg.OrderingKey != "" {
@@ -263,10 +263,16 @@ func publish(ctx context.Context, p *broker.Publisher, batch []outgoing, safe bo
 	}
 }
 
+// invalid returns a [backstop.ErrInvalidMessage] for a send or a cancellation.
+func (t *Topic[T]) invalid(action, key string, err error) error {
+	return fmt.Errorf("%s %q key %.60q: %w: %w", action, t.cfg.Name, key, backstop.ErrInvalidMessage, err)
+}
+
 func sendError(topic, key string, err error) error {
 	return fmt.Errorf("send %q key %q: %w", topic, key, remedy(err))
 }
 
+// remedy replaces the error for a message that has no route with one that says how to fix that.
 func remedy(err error) error {
 	if errors.Is(err, broker.ErrUnroutable) {
 		return fmt.Errorf(`%w: add it to backstop.yaml and run "backstop topology apply", or start "backstop serve", `+

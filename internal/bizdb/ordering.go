@@ -145,5 +145,3 @@ func PurgeOrderedKeys(ctx context.Context, db *sql.DB, retention time.Duration) 
 		return tx.dialect.purgeOrderedKeys(ctx, tx, retention)
 	})
 }
-
-func scanText(row Row, text *string) error { return row.Scan(text) }

@@ -44,15 +44,6 @@ type Outgoing struct {
 // Delayed reports whether the message has a NotBefore time.
 func (o Outgoing) Delayed() bool { return !o.NotBefore.IsZero() }
 
-// Size returns about how many bytes the message needs.
-func (o Outgoing) Size() int {
-	size := len(o.Body)
-	for name, value := range o.Headers {
-		size += len(name) + len(value)
-	}
-	return size
-}
-
 // validate completes a row that was read from the outbox, and sets Err if it is not a valid message.
 func (o *Outgoing) validate(headers []byte) {
 	o.Err = cmp.Or(o.Err, o.readHeaders(headers), o.takeOrder(),

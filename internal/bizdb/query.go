@@ -76,3 +76,5 @@ func queryAll[T any](ctx context.Context, q Querier, scan func(Row, *T) error, q
 }
 
 func scanID(row Row, id *int64) error { return row.Scan(id) }
+
+func scanText(row Row, text *string) error { return row.Scan(text) }

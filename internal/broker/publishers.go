@@ -72,10 +72,15 @@ func (ps *Publishers) Start() (stop func(drain time.Duration)) {
 }
 
 // Err returns nil while the broker accepts publishes in every domain.
-func (ps *Publishers) Err() error {
+func (ps *Publishers) Err() error { return ps.joinErrors((*Publisher).Err) }
+
+// Unavailable is like [Publishers.Err], but ignores a publisher that has not tried to connect yet.
+func (ps *Publishers) Unavailable() error { return ps.joinErrors((*Publisher).Unavailable) }
+
+func (ps *Publishers) joinErrors(of func(*Publisher) error) error {
 	var errs []error
 	for _, p := range ps.all() {
-		errs = append(errs, p.Err())
+		errs = append(errs, of(p))
 	}
 	return errors.Join(errs...)
 }

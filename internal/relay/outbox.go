@@ -116,8 +116,7 @@ func (s *Service) Outboxes() (states []ops.OutboxState) {
 // exportOutboxes exports the library's gauges of an outbox, with its name as one more label, until ctx ends.
 func (s *Service) exportOutboxes(ctx context.Context) {
 	m := telemetry.NewMeter(s.cfg.MeterProvider, "relay")
-	rows := m.Gauge("outbox_rows", "", "Outbox rows that are not published, by state, up to 100,000.")
-	age := m.Gauge("outbox_age", "s", "Time since the send of the oldest outbox row of a state.")
+	rows, age := m.OutboxGauges()
 	up := m.Gauge("outbox_up", "", "1 while this replica can read and publish an outbox.")
 	read := func(context.Context) (r telemetry.Readings, _ error) {
 		for _, o := range s.Outboxes() {

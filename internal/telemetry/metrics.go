@@ -46,6 +46,12 @@ func (m Meter) Gauge(name, unit, description string) metric.Float64ObservableGau
 	return report(m.meter.Float64ObservableGauge("backstop."+name, metric.WithDescription(description), metric.WithUnit(unit)))
 }
 
+// OutboxGauges returns the gauges of an outbox, which both the library and "backstop serve" export.
+func (m Meter) OutboxGauges() (rows, age metric.Float64ObservableGauge) {
+	return m.Gauge("outbox_rows", "", "Outbox rows that are not published, by state, up to 100,000."),
+		m.Gauge("outbox_age", "s", "Time since the send of the oldest outbox row of a state.")
+}
+
 // Labels returns a measurement's labels, from pairs of a name and a value.
 func Labels(pairs ...string) metric.MeasurementOption {
 	attrs := make([]attribute.KeyValue, len(pairs)/2)

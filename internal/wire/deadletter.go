@@ -141,20 +141,18 @@ func (l *DeadLetter) Open(topic string, rule KeyRule, d *amqp.Delivery) (err err
 // rejection reads from the broker's x-death header why a message last left a consumer's queue. It skips a domain's
 // own queues, such as the delay queues.
 func rejection(d *amqp.Delivery) (DeadLetter, bool) {
-	deaths, _ := d.Headers["x-death"].([]any)
-	for _, death := range deaths {
-		table, _ := death.(amqp.Table)
-		h := headers{table: table}
-		queue := h.text("queue")
-		if queue == "" || strings.HasPrefix(queue, domainPrefix) {
+	entries, _ := d.Headers["x-death"].([]any)
+	for _, entry := range entries {
+		death := readDeath(entry)
+		if death.Queue == "" || strings.HasPrefix(death.Queue, domainPrefix) {
 			continue
 		}
-		l := rejected(h.text("reason"))
-		if topic, group, ok := splitGroupQueue(queue); ok {
+		l := rejected(death.Reason)
+		if topic, group, ok := splitGroupQueue(death.Queue); ok {
 			l.Topic, l.Group = topic, group
 			return l, true
 		}
-		l.Queue = queue
+		l.Queue = death.Queue
 		return l, d.Headers[headerGroup] == nil // with a group header, a consumer published it and x-death is old
 	}
 	return DeadLetter{}, false
@@ -165,9 +163,9 @@ func rejected(reason string) DeadLetter {
 	switch reason {
 	case "rejected":
 		l.Cause = "the consumer rejected it"
-	case "delivery_limit":
+	case DiedDeliveryLimit:
 		l.Cause = "it was delivered too often without an answer; it may be crashing the consumer"
-	case "expired":
+	case DiedExpired:
 		l.Failure, l.Cause = Expired, "it expired in the group's queue"
 	default:
 		l.Cause = fmt.Sprintf("the broker dead-lettered it as %.40q", reason)

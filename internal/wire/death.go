@@ -18,11 +18,15 @@ type Death struct {
 
 // LastDeath returns the newest entry of a delivery's x-death header.
 func LastDeath(d *amqp.Delivery) Death {
-	deaths, _ := d.Headers["x-death"].([]any)
-	if len(deaths) == 0 {
+	entries, _ := d.Headers["x-death"].([]any)
+	if len(entries) == 0 {
 		return Death{}
 	}
-	table, _ := deaths[0].(amqp.Table)
+	return readDeath(entries[0])
+}
+
+func readDeath(entry any) Death {
+	table, _ := entry.(amqp.Table)
 	h := headers{table: table}
 	return Death{Queue: h.text("queue"), Reason: h.text("reason"), OwnExpiration: table["original-expiration"] != nil}
 }
