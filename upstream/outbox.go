@@ -56,11 +56,10 @@ func (c *OutboxConfig) setDefaults(errs *settings.Errors) {
 // Migrate creates the table backstop_outbox if it does not exist, and on MySQL also backstop_outbox_parts. Replicas
 // may call it at the same time.
 //
-// It also creates backstop_ordering and backstop_ordered_keys, which only ordering keys need. If the database user
-// may not create those two tables, Migrate leaves them out and succeeds.
-//
-// It also adds what other languages need to send with one SQL statement. This library works without that part, so if
-// it cannot be added, for example for lack of a privilege, Migrate only logs a warning.
+// It also adds two optional parts: the tables backstop_ordering and backstop_ordered_keys, which only ordering keys
+// need, and what other languages need to send with one SQL statement. If the database user may not add a part, Migrate
+// logs a warning to [slog.Default] and succeeds. It does the same after any other failure of the second part, which
+// this library never uses.
 func Migrate(ctx context.Context, db *sql.DB) error {
 	if err := bizdb.Outbox.Create(ctx, db); err != nil {
 		return err
@@ -69,7 +68,13 @@ func Migrate(ctx context.Context, db *sql.DB) error {
 		slog.WarnContext(ctx, `the outbox does not accept SQL sends; if you need them, apply the SQL that "backstop schema" prints`,
 			"error", err)
 	}
-	return bizdb.CreateOrdering(ctx, db)
+	err := bizdb.Ordering.Create(ctx, db)
+	if bizdb.IsNotAllowed(err) {
+		slog.WarnContext(ctx, `ordering keys cannot be used; if you need them, apply the SQL that "backstop schema ordering" prints`,
+			"error", err)
+		return nil
+	}
+	return err
 }
 
 // Sweep publishes the outbox rows that have been unconfirmed for [OutboxConfig.SweepEvery], then retries the failed

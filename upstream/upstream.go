@@ -139,6 +139,9 @@ func (u *Upstream) Run(ctx context.Context) error {
 
 // Ready returns nil while the broker accepts this service's messages, and otherwise an error with the reason.
 // [Topic.SendTx] works even while Ready fails.
+//
+// Ready does not check [Config.DB]. While the database is down, SendTx itself fails. If the outbox table is missing
+// at the start, [Upstream.Run] returns an error.
 func (u *Upstream) Ready() error { return u.publishers.Err() }
 
 // Stats returns the current counters.

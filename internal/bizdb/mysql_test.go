@@ -254,7 +254,7 @@ func TestMySQLRowIDsAreRightWhileOthersInsert(t *testing.T) {
 func TestMySQLPurgesDoNotWaitForAnOpenTransaction(t *testing.T) {
 	t.Parallel()
 	db, ctx := openMySQL(t, "innodb_lock_wait_timeout=1"), t.Context()
-	noError(t, bizdb.CreateOrdering(ctx, db))
+	noError(t, bizdb.Ordering.Create(ctx, db))
 	add := func(tx *sql.Tx, ids ...int) {
 		var inbox, ordered, outbox, parts []string
 		for _, id := range ids {

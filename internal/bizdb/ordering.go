@@ -28,15 +28,9 @@ type ordering interface {
 // OrderLimitError means that a send was refused before it had changed any order.
 type OrderLimitError struct{ error }
 
-// CreateOrdering creates the tables of [Ordering], unless the database does not allow that. A service that does not use
-// ordering keys can then start as before, and one that does gets the remedy from its first send.
-func CreateOrdering(ctx context.Context, db *sql.DB) error {
-	err := Ordering.Create(ctx, db)
-	if isMissingOrDenied(err) || outage.ReadOnly(err) {
-		return nil
-	}
-	return err
-}
+// IsNotAllowed reports whether err means that this user cannot create a table here, for example for lack of a
+// privilege, or because the server is read-only.
+func IsNotAllowed(err error) bool { return isMissingOrDenied(err) || outage.ReadOnly(err) }
 
 func isMissingOrDenied(err error) bool {
 	return slices.Contains([]string{undefinedTable, insufficientPrivilege}, outage.SQLState(err)) ||

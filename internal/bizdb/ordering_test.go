@@ -3,6 +3,7 @@ package bizdb_test
 import (
 	"crypto/rand"
 	"database/sql"
+	"log"
 	"net/url"
 	"slices"
 	"strings"
@@ -12,6 +13,7 @@ import (
 	"github.com/backstopmq/backstop/internal/bizdb"
 	"github.com/backstopmq/backstop/internal/testkit/dbtest"
 	"github.com/backstopmq/backstop/internal/wire"
+	"github.com/backstopmq/backstop/upstream"
 )
 
 // orderedSend is a stored send that publishes nothing.
@@ -49,7 +51,7 @@ func sendOrdered(t *testing.T, db *sql.DB, keys ...string) (positions []int64, e
 func TestARepeatedKeyKeepsItsPlaceUntilItIsPurged(t *testing.T) {
 	t.Parallel()
 	for name, db := range map[string]*sql.DB{"postgres": openWith(t, "pgx", "", dbtest.OddSettings...), "mysql": openMySQL(t, "")} {
-		noError(t, bizdb.CreateOrdering(t.Context(), db))
+		noError(t, bizdb.Ordering.Create(t.Context(), db))
 		want := func(keys string, want ...int64) {
 			t.Helper()
 			if got, err := sendOrdered(t, db, strings.Fields(keys)...); !slices.Equal(got, want) {
@@ -75,8 +77,11 @@ func TestARepeatedKeyKeepsItsPlaceUntilItIsPurged(t *testing.T) {
 	}
 }
 
-func TestAUserWhoMayNotCreateTheOrderingTablesStartsAsBefore(t *testing.T) {
-	t.Parallel()
+// This test is not parallel, because it reads the default log.
+func TestMigrateOnlyWarnsAUserWhoMayNotAddTheOptionalParts(t *testing.T) {
+	var logged strings.Builder
+	defer log.SetOutput(log.Writer())
+	log.SetOutput(&logged)
 	owner, role := openWith(t, "pgx", ""), "test_"+strings.ToLower(rand.Text()[:16])
 	var schema string
 	noError(t, owner.QueryRow(`SELECT current_schema()`).Scan(&schema))
@@ -89,12 +94,18 @@ func TestAUserWhoMayNotCreateTheOrderingTablesStartsAsBefore(t *testing.T) {
 	defer db.Close()
 
 	for _, tables := range []string{"missing", "forbidden"} {
-		noError(t, bizdb.CreateOrdering(t.Context(), db))
+		logged.Reset()
+		noError(t, upstream.Migrate(t.Context(), db))
+		for _, remedy := range []string{`"backstop schema" prints`, `"backstop schema ordering" prints`} {
+			if strings.Contains(logged.String(), remedy) != (tables == "missing") {
+				t.Errorf("with %s tables, Migrate logged %q", tables, &logged)
+			}
+		}
 		_, err := bizdb.OrderedKeys(t.Context(), db, "orders.paid", []string{"a"})
 		noError(t, err)
 		if _, err := sendOrdered(t, db, "a"); err == nil || !strings.Contains(err.Error(), `"backstop schema ordering"`) {
 			t.Errorf("with %s tables, a send got %v, want the remedy", tables, err)
 		}
-		noError(t, bizdb.CreateOrdering(t.Context(), owner))
+		noError(t, upstream.Migrate(t.Context(), owner))
 	}
 }
