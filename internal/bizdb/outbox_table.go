@@ -124,15 +124,6 @@ func (t OutboxTable) Purge(ctx context.Context) error {
 	})
 }
 
-// inBatches runs batch in one transaction after another, for as long as it reports more work.
-func inBatches(ctx context.Context, db *sql.DB, batch func(context.Context, *Tx) (more bool, err error)) error {
-	for {
-		if more, err := result(ctx, db, Housekeep, batch); !more {
-			return err
-		}
-	}
-}
-
 // OutboxCount is the number of rows in one state, up to maxCountedRows, and the seconds since the oldest was sent.
 type OutboxCount struct {
 	State            string
