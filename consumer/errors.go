@@ -25,7 +25,7 @@ func RetryAt(t time.Time, err error) error {
 type verdictError struct {
 	failure wire.Failure
 	at      time.Time
-	// missing has the predecessors of a blocked message.
+	// missing has the predecessors that a blocked message waits for.
 	missing []wire.Predecessor
 	err     error
 }

@@ -8,25 +8,25 @@ import (
 	"github.com/backstopmq/backstop/internal/wire"
 )
 
-// The wait between two looks at the inbox doubles from firstLook to slowestLook.
+// The wait between two queries of the inbox doubles from firstPoll to slowestPoll.
 const (
-	firstLook   = 2 * time.Millisecond
-	slowestLook = 100 * time.Millisecond
+	firstPoll   = 2 * time.Millisecond
+	slowestPoll = 100 * time.Millisecond
 )
 
 // handleInTurn waits until the inbox has the predecessors of t, and then handles it. It takes a handler's slot only to
-// look at the inbox. If the predecessors do not come soon, it leaves the waiting to the callback service.
+// query the inbox. If the predecessors are not handled soon, it dead-letters the message as blocked.
 func (s *session) handleInTurn(t *turn) {
-	batch, waits := []*held{t.held}, lifecycle.Waits(firstLook, slowestLook)
+	batch, waits := []*held{t.held}, lifecycle.Waits(firstPoll, slowestPoll)
 	for since := time.Now(); s.live.Err() == nil; {
-		now := s.sequence.look(t, nil)
+		now := s.sequence.refresh(t, nil)
 		if now.queued {
 			lifecycle.SleepOrWake(s.live, patience, t.wake)
 			since = time.Now()
 			continue
 		}
 		left := now.patience - time.Since(since)
-		if now.running && left > 0 { // its end will wake this message
+		if now.running && left > 0 { // the earlier message wakes this one when it finishes
 			lifecycle.SleepOrWake(s.live, left, t.wake)
 			continue
 		}
@@ -69,12 +69,12 @@ func (s *session) stillMissing(t *turn, missing []wire.Predecessor) ([]wire.Pred
 		return nil, fmt.Errorf("read the inbox: %w", err)
 	}
 	s.inboxDB.Up()
-	return s.sequence.look(t, found).missing, nil
+	return s.sequence.refresh(t, found).missing, nil
 }
 
 func (s *session) blockedError(m wire.Message, missing []wire.Predecessor) error {
 	if m.Generation == 0 && time.Since(unhandledAt(m)) > s.c.cfg.InboxRetention && !m.SentAt.IsZero() {
-		return Permanent(errTooOld) // its release would make it look new
+		return Permanent(errTooOld) // after a release it would pass the inbox's check of its age
 	}
 	last := missing[len(missing)-1]
 	cause := fmt.Errorf("it came before its predecessor, key %q of %s", last.Key, last.Topic)

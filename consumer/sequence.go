@@ -12,19 +12,20 @@ import (
 )
 
 const (
-	// patience is how long the first waiting message of an entity stays in memory. It uses a place in the prefetch, so a
-	// long wait would hold up the queue. shortPatience applies if its predecessors cannot be in their queues any more.
+	// patience is how long the first waiting message of an entity waits in memory before it becomes a blocked case. The
+	// message counts against the prefetch, so a long wait would hold up the queue. shortPatience applies instead if a
+	// predecessor is overdue, and so probably lost.
 	patience      = time.Second
 	shortPatience = 50 * time.Millisecond
-	// disorder is how much later than others a message may reach its queue, without having been lost.
+	// disorder is how far a message may fall behind later ones on the way to its queue before it counts as overdue.
 	disorder = 10 * time.Second
-	// remembered is how many handled messages, and how many stopped entities, a sequence remembers at least.
+	// remembered is the minimum number of entries that a [recent] map keeps.
 	remembered = 10_000
 )
 
 // sequence keeps the order for the ordered subscriptions that have one group name in one domain. Only the inbox decides
-// whether a message may run. What the sequence remembers saves queries and waiting time. Its methods do nothing on a
-// nil sequence, or for a message without an order.
+// whether a message may run. The state in memory is a cache that saves queries and waiting time. The methods that take
+// a [held] message do nothing on a nil sequence, or for a message without an order.
 type sequence struct {
 	// inboxes has the ordered topics. It does not change once the consumer runs.
 	inboxes map[string]*bizdb.GroupInbox
@@ -35,12 +36,14 @@ type sequence struct {
 	handled  recent[wire.MessageID, bool]
 	// stopped has the earliest message of each ordering key that was dead-lettered since the last success.
 	stopped recent[string, stop]
-	// newest has the last first send that came from each topic's queue.
+	// newest has, for each topic, the times of the latest delivery that was not a resend.
 	newest map[string]arrival
 }
 
+// stop is the position of a dead-lettered message, and the time at which its chain was last released.
 type stop struct{ position, releasedAt int64 }
 
+// arrival says when a message was sent, and when this process received it.
 type arrival struct{ sentAt, at time.Time }
 
 // turn is one message's place in a sequence.
@@ -94,16 +97,16 @@ func (q *sequence) dropHandled(t *turn) {
 	t.missing = slices.DeleteFunc(t.missing, func(p wire.Predecessor) bool { return q.handled.get(p.MessageID) })
 }
 
-// standing is what a waiting message must know to decide its next step.
-type standing struct {
+// waitStatus describes a waiting message, so that its goroutine can decide what to do next.
+type waitStatus struct {
 	missing []wire.Predecessor
 	// queued is set if an earlier message of the entity is waiting too, and running if one is being handled.
 	queued, running bool
 	patience        time.Duration
 }
 
-// look records that the predecessors in found are in the inbox, and returns the standing of t.
-func (q *sequence) look(t *turn, found []bizdb.InboxRow) standing {
+// refresh records that the predecessors in found are in the inbox, and returns the status of t.
+func (q *sequence) refresh(t *turn, found []bizdb.InboxRow) waitStatus {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	for _, row := range found {
@@ -113,16 +116,17 @@ func (q *sequence) look(t *turn, found []bizdb.InboxRow) standing {
 	}
 	if q.dropHandled(t); len(t.missing) == 0 {
 		q.wakeFirstWaiting(t.Order.Key)
-		return standing{}
+		return waitStatus{}
 	}
-	s := standing{missing: slices.Clone(t.missing), patience: patience}
+	s := waitStatus{missing: slices.Clone(t.missing), patience: patience}
 	for _, earlier := range q.entities[t.Order.Key] {
 		if earlier == t || s.queued {
 			break
 		}
 		s.queued, s.running = len(earlier.missing) > 0, true
 	}
-	// A message that was released after the stop belongs to a new try of the whole chain.
+	// Do not wait for an earlier message that was dead-lettered, unless the callback service has released the chain
+	// again since then.
 	switch at := q.stopped.get(t.Order.Key); {
 	case s.running:
 	case at.position > 0 && at.position < t.Order.Position && t.Order.ReleasedAt <= at.releasedAt:

@@ -13,7 +13,7 @@ import (
 )
 
 // A waived predecessor, or an earlier message of its topic, may still be in a queue. It must not take effect after the
-// message that has passed it. So that message adds two rows to the inbox:
+// message that stopped waiting for it. So that message adds two rows to the inbox:
 //
 //   - the predecessor's own row, as if it had been handled;
 //   - a skip row, whose key is the ordering key, and whose negative generation encodes the predecessor's position.
@@ -21,7 +21,7 @@ import (
 const (
 	// replayedAfterSkip is the generation under which a waived message is recorded when a person replays it.
 	replayedAfterSkip = -1
-	// Positions are stored modulo skipCycle, to fit the column. A skip row is purged long before they come round.
+	// Positions are stored modulo skipCycle, to fit the column. A skip row is purged long before they wrap around.
 	skipCycle = 1 << 30
 )
 
@@ -30,10 +30,11 @@ var errSkipped = errors.New("the group stopped waiting for this message, and has
 
 func skipGeneration(position int64) int { return replayedAfterSkip - 1 - int(position%skipCycle) }
 
-// history is what the inbox has about one ordered message.
+// history summarises the inbox rows of one ordered message.
 type history struct {
 	recorded bool
-	// waived is set if its row only stands for a waiver. passed is set if a later message of its topic was waived.
+	// waived is set if a successor wrote its row, so the handler has not run. passed is set if a later message of its
+	// topic was waived.
 	waived, passed bool
 }
 
@@ -56,10 +57,11 @@ func readHistory(ctx context.Context, m wire.Message,
 	return h, nil
 }
 
-// handleOnce is the function handleOnce for a message whose turn has come.
+// handleOnce is like the function [handleOnce], for an ordered message whose turn has come. It also records the
+// message's waivers, and refuses a message that the group has skipped, unless a person has replayed it.
 func (q *sequence) handleOnce(ctx context.Context, m wire.Message, handle func(*backstop.Tx) error) error {
 	in := q.inboxes[m.Topic]
-	// Only a late message can have been passed, so the others save this query.
+	// Only a late message can have been skipped, so the others do not need this query.
 	if late := time.Since(m.SentAt).Abs() > patience; late && !m.Replayed {
 		switch h, err := readHistory(ctx, m, in.Rows); {
 		case err != nil:
@@ -96,7 +98,7 @@ func unhandledAt(m wire.Message) time.Time {
 	return wire.Time(max(wire.Millis(m.SentAt), m.Order.ReleasedAt))
 }
 
-// recordWaivers adds the waived predecessors to the inbox. If one of them is being handled right now, that waits for it.
+// recordWaivers adds the waived predecessors to the inbox. If one of them is being handled, it waits for that.
 func (q *sequence) recordWaivers(ctx context.Context, tx *bizdb.Tx, order *wire.Order) error {
 	for _, p := range order.After {
 		if !p.Waived || !q.reads(p.Topic) {

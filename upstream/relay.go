@@ -11,7 +11,7 @@ import (
 	"github.com/backstopmq/backstop/internal/telemetry"
 )
 
-// relayPoll is the time between two looks for SQL sends, unless the last batch was full.
+// relayPoll is the time between two queries for SQL sends, unless the last batch was full.
 const relayPoll = 50 * time.Millisecond
 
 func init() { bizdb.Relay = runRelay }

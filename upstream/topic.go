@@ -15,7 +15,7 @@ import (
 	"github.com/backstopmq/backstop/internal/wire"
 )
 
-// maxDelay is the length of a leap year.
+// maxDelay is the longest delay of a message: a leap year.
 const maxDelay = 366 * 24 * time.Hour
 
 // TopicConfig configures a [Topic]. Only Name is required.

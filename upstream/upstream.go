@@ -155,6 +155,7 @@ func (u *Upstream) fail(f Failure) {
 	u.failureLog.Do(func() { u.cfg.Log.Error("message not sent", "error", f.Err, "failures", total) })
 }
 
+// count reports a failure without logging it, and returns the total so far.
 func (u *Upstream) count(f Failure) int64 {
 	total := u.failures.Add(1)
 	if u.cfg.OnFailure != nil {

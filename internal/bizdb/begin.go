@@ -14,7 +14,7 @@ const cleanUpTimeout = 5 * time.Second
 
 // Begin begins a transaction on db and runs fn in it. opts may be nil.
 func Begin(ctx context.Context, db *sql.DB, opts *sql.TxOptions, fn func(*Tx) error) error {
-	return with(ctx, db, opts, func(tx *Tx) error { return tx.run(ctx, fn) })
+	return withTx(ctx, db, opts, func(tx *Tx) error { return tx.run(ctx, fn) })
 }
 
 // Run runs fn in a transaction that the caller began, commits, and publishes the sends.
@@ -48,12 +48,12 @@ func shared(tx SQLTx) *Tx { return &Tx{sql: tx, driver: sqlDriver{sqlQuerier{tx}
 
 func native(d Driver) *Tx {
 	tx := &Tx{driver: d, shared: true}
-	tx.speak(postgres{})
+	tx.setDialect(postgres{})
 	return tx
 }
 
-// with begins a transaction and passes it to run, which must commit it or roll it back.
-func with(ctx context.Context, db *sql.DB, opts *sql.TxOptions, run func(*Tx) error) (err error) {
+// withTx begins a transaction and passes it to run, which must commit it or roll it back.
+func withTx(ctx context.Context, db *sql.DB, opts *sql.TxOptions, run func(*Tx) error) (err error) {
 	tx, err := begin(ctx, db, opts)
 	if err != nil {
 		return fmt.Errorf("begin a transaction: %w", err)
@@ -103,7 +103,7 @@ func beginOn(ctx context.Context, db *sql.DB, conn *sql.Conn, opts *sql.TxOption
 	}
 	tx := shared(sqlTx)
 	tx.conn, tx.shared = conn, false
-	tx.speak(d)
+	tx.setDialect(d)
 	return tx, nil
 }
 

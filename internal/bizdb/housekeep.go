@@ -30,7 +30,7 @@ func inspect(ctx context.Context, db *sql.DB, fn func(context.Context, *Tx) erro
 func housekeep(ctx context.Context, db *sql.DB, writes bool, fn func(context.Context, *Tx) error) error {
 	ctx, cancel := context.WithTimeout(ctx, housekeepTimeout)
 	defer cancel()
-	return with(ctx, db, &sql.TxOptions{Isolation: sql.LevelReadCommitted}, func(tx *Tx) error {
+	return withTx(ctx, db, &sql.TxOptions{Isolation: sql.LevelReadCommitted}, func(tx *Tx) error {
 		defer tx.rollback(ctx)
 		if err := tx.dialect.startHousekeeping(ctx, tx, writes); err != nil {
 			return err

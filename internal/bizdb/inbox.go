@@ -22,7 +22,7 @@ type GroupInbox struct {
 	// BeginNative, if set, runs a handler's transaction in place of DB.
 	BeginNative func(context.Context, func(*Tx) error) error
 
-	// recent is an age below which no message's row has been purged, with a wide margin. Only MySQL uses it.
+	// recent is a Duration. No row of a younger message has been purged, so MySQL skips the read of the marker row.
 	recent atomic.Int64
 }
 
@@ -47,7 +47,7 @@ func (in *GroupInbox) Record(ctx context.Context, tx *Tx, m wire.Message) (fresh
 	return tx.session.record(ctx, in, m)
 }
 
-// InboxRow says that a group has a row for one generation of a message.
+// InboxRow identifies one of a group's rows: a message and its generation.
 type InboxRow struct {
 	wire.MessageID
 	Generation int

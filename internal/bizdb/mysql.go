@@ -93,7 +93,7 @@ func idList(ids []int64) string {
 	return commaList(ids, func(id int64) string { return strconv.FormatInt(id, 10) })
 }
 
-// deleteByKey deletes the rows that have the given primary keys. Each key is a list of SQL values, for the columns.
+// deleteByKey deletes the rows that have the given primary keys. Each key has one SQL value for each of the columns.
 //
 // It joins the keys to the table, so that each is one look-up. With a WHERE, MariaDB scans a small table in spite of
 // FORCE INDEX, and then waits for the rows of running transactions.

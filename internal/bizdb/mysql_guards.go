@@ -73,7 +73,7 @@ type LockProbe struct {
 	safe     bool
 }
 
-// NewLockProbe returns a probe for whose result a send waits at most patience.
+// NewLockProbe returns a probe that has not run yet. A send waits at most patience for its result.
 func NewLockProbe(patience time.Duration) *LockProbe {
 	return &LockProbe{patience: patience, done: make(chan struct{})}
 }
@@ -119,7 +119,7 @@ func (d mysql) whyNotGuarded(ctx context.Context, db *sql.DB) (string, error) {
 	var reason string
 	ctx, cancel := context.WithTimeout(ctx, housekeepTimeout)
 	defer cancel()
-	err := with(ctx, db, nil, func(tx *Tx) error {
+	err := withTx(ctx, db, nil, func(tx *Tx) error {
 		defer tx.rollback(ctx)
 		v, err := d.variables(ctx, tx.driver,
 			"autocommit", "tx_isolation", "transaction_isolation", "wsrep_on", "group_replication_single_primary_mode")

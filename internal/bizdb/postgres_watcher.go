@@ -1,6 +1,6 @@
 package bizdb
 
-// Watcher learns from the adapter for pgx which statements the user runs, since those do not pass through [Tx].
+// Watcher receives the user's statements from the adapter for pgx, because they do not pass through [Tx].
 type Watcher struct{ s *postgresSession }
 
 // Watcher returns the watcher of a transaction of [RunNative].

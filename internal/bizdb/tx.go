@@ -71,7 +71,7 @@ type session interface {
 	explain(ctx context.Context, err error) error
 }
 
-func (tx *Tx) speak(d dialect) { tx.dialect, tx.session = d, d.newSession(tx) }
+func (tx *Tx) setDialect(d dialect) { tx.dialect, tx.session = d, d.newSession(tx) }
 
 // findDialect sets the dialect to known or, if that is nil, asks the server.
 func (tx *Tx) findDialect(ctx context.Context, known dialect) (err error) {
@@ -83,7 +83,7 @@ func (tx *Tx) findDialect(ctx context.Context, known dialect) (err error) {
 			return err
 		}
 	}
-	tx.speak(known)
+	tx.setDialect(known)
 	return nil
 }
 

@@ -3,8 +3,8 @@ package broker
 import "time"
 
 const (
-	// A subscription may hold the messages that it settles in paceAhead. That hides the round trip of an ack, and
-	// is too short for hold events, or for another replica to do much better with them.
+	// A subscription may hold as many messages as it settles in paceAhead. That hides the round trip of an ack. It is
+	// too short to need hold events, and another replica would not handle those messages much sooner.
 	paceAhead = 250 * time.Millisecond
 	// pacePeriod is the shortest time over which the rate is measured.
 	pacePeriod = 100 * time.Millisecond

@@ -10,7 +10,7 @@ import (
 )
 
 const (
-	// While a topic is busy, its packer asks again this long after a yes, or after a no.
+	// While a topic is busy, its packer asks the broker again whether it may pack. These are the waits after each answer.
 	askAfterYes = time.Second
 	askAfterNo  = 5 * time.Second
 	// yesLasts is how long after a yes the packer may make packs.
@@ -39,7 +39,7 @@ type packer struct {
 	allowed      bool
 	asking       bool
 	answeredAt   time.Time
-	// expected is how many waiting messages end the wait for the senders of the last pack. It is 0 after regroupTime.
+	// expected is how many messages the next pack waits for. It is reset to 0 after regroupTime.
 	expected int
 	regroup  *time.Timer
 }
@@ -142,7 +142,7 @@ func (k *packer) take(mayPack bool) []*publish {
 func (k *packer) question() *publish {
 	head := wire.Head{Kind: wire.Check, Topic: k.topic}
 	out := Outgoing{Exchange: head.Exchange(), Route: wire.PacksRoute(k.topic), Publishing: head.Publishing(nil)}
-	// The first goes alone, because a sender of only rapid messages may have no permission for this exchange.
+	// The first question is published alone, because a sender of only rapid messages may have no permission for this exchange.
 	return &publish{Outgoing: out, alone: k.answeredAt.IsZero(), done: func(err error) {
 		k.advance(func() { k.asking, k.allowed, k.answeredAt = false, err == nil, time.Now() })
 	}}

@@ -203,7 +203,8 @@ func (p *Publisher) enqueue(pub *publish) {
 	}
 }
 
-// tryEnqueue is like enqueue, but calls nothing. It returns false if the publisher has stopped.
+// tryEnqueue is like enqueue, but runs no callback, so the caller may hold a lock. It returns false if the publisher
+// has stopped.
 func (p *Publisher) tryEnqueue(pub *publish) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()

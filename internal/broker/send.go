@@ -20,8 +20,8 @@ func (p *Publisher) Send(ctx context.Context, group string, msgs []wire.Message,
 // SendStored is like [Publisher.Send], for messages that a database keeps until done is called with nil. Their checks
 // are not urgent, so they are batched for the linger time, like events.
 //
-// Such a message is published again after a failure, to all queues. So if one queue refuses it, SendStored tries to
-// leave that queue to its own case, and then reports success.
+// Such a message is published again after a failure, to all queues. So if one queue refuses it, SendStored publishes
+// a check on [wire.RefusedRoute], which opens a case for that group alone. If that check is confirmed, it reports success.
 func (p *Publisher) SendStored(ctx context.Context, msgs []wire.Message, done func(i int, err error)) {
 	p.send(ctx, "", msgs, true, func(i int, refusal error) {
 		if !errors.Is(refusal, errNacked) {

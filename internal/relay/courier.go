@@ -23,10 +23,10 @@ const (
 	day = 24 * time.Hour
 	// While the endpoint is down, each held message is tried again after a wait that grows between these two.
 	firstDownWait, longestDownWait = 100 * time.Millisecond, 5 * time.Second
-	// A message that has found the endpoint down for maxDown is postponed. The held messages may be the only ones that
-	// fail, and those behind them must get their turn.
+	// A message is postponed when the endpoint has been down for it for maxDown. The endpoint may fail only for the held
+	// messages, and these must not block the rest of the queue.
 	maxDown = 30 * time.Second
-	// If the endpoint has handled other messages meanwhile, a message is already postponed after this many requests.
+	// If the endpoint has handled other messages meanwhile, a message is postponed sooner: after this many requests.
 	maxRequestsAlone = 3
 	// maxWait is how long a message waits for its turn before it is postponed. The broker takes back a message that is
 	// held for 30 minutes.
@@ -175,7 +175,7 @@ func judge(a outbound.Answer, timeout time.Duration) (result, error) {
 	case http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout:
 		return down, cause
 	case http.StatusUnauthorized, http.StatusForbidden, http.StatusNotFound, http.StatusRequestTimeout,
-		http.StatusTooManyRequests: // a deploy or a wrong secret must not kill every message
+		http.StatusTooManyRequests: // a deploy or a wrong secret must not make every message a dead case
 		return failed, cause
 	}
 	if a.Status/100 == 3 || a.Status/100 == 4 {

@@ -16,7 +16,7 @@ type Endpoint struct {
 	URL, Secrets string
 	// Rate is the requests per second of all replicas together, or 0 for no limit.
 	Rate float64
-	// Concurrency is the running requests of each replica.
+	// Concurrency is how many requests each replica runs at the same time.
 	Concurrency int
 	Timeout     time.Duration
 }

@@ -15,7 +15,7 @@ const (
 	MaxOrderedTopics = 32
 	// maxLatest limits the JSON of an entity's latest messages. The rest of an order then fits in [MaxHeaders].
 	maxLatest = 13 << 10
-	// An order with fewPredecessors is small enough, whatever its keys are.
+	// An order with at most fewPredecessors always fits in [MaxHeaders], so its size is not checked.
 	fewPredecessors = 7
 	// maxPosition is the largest whole number that every JSON library reads exactly.
 	maxPosition = 1 << 53
@@ -122,7 +122,7 @@ func (o *Order) validate() error {
 	case len(o.After) > MaxOrderedTopics:
 		return fmt.Errorf("the order has more than %d predecessors; list only the latest on each topic", MaxOrderedTopics)
 	}
-	// The limit is on this code's own spelling, because that is what a resend carries.
+	// Measure the JSON that Encode writes, not the sender's, because a resend carries the former.
 	if len(o.After) > fewPredecessors && len(o.Encode()) > MaxHeaders {
 		return fmt.Errorf("the order has more than %d bytes of JSON; use shorter keys", MaxHeaders)
 	}
@@ -137,7 +137,7 @@ func (o *Order) validate() error {
 	return CheckOrderingKey(o.Key)
 }
 
-// Awaited returns the predecessors that a group must have handled first, if reads reports its ordered topics.
+// Awaited returns the predecessors that a group must handle first. reads reports whether the group reads a topic in order.
 func (o Order) Awaited(reads func(topic string) bool) []Predecessor {
 	return slices.DeleteFunc(slices.Clone(o.After), func(p Predecessor) bool { return p.Waived || !reads(p.Topic) })
 }

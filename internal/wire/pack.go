@@ -44,7 +44,7 @@ func Pack(messages []amqp.Publishing) amqp.Publishing {
 	var names []string
 	for _, m := range messages {
 		names = slices.AppendSeq(names[:0], maps.Keys(m.Headers))
-		names = slices.DeleteFunc(names, func(name string) bool { return name == headerTopic }) // the queue says it
+		names = slices.DeleteFunc(names, func(name string) bool { return name == headerTopic }) // the reader knows the topic from its queue
 		slices.Sort(names)
 		body = appendCount(appendField(appendField(body, m.MessageId), m.ContentType), len(names))
 		for _, name := range names {
