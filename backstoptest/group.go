@@ -53,7 +53,7 @@ func (g *Group) WaitForReceipt(keys ...string) {
 			}
 			for _, id := range some {
 				if _, ok := handled[id]; !ok {
-					found, err := g.s.cases(g.row, id.Key, false)
+					found, err := g.cases(id.Key)
 					return errors.Join(fmt.Errorf("key %q has no receipt; its cases are %+v", id.Key, found), err)
 				}
 				missing = missing[1:]
@@ -67,7 +67,7 @@ func (g *Group) WaitForReceipt(keys ...string) {
 func (g *Group) WaitForCase(key, state string) (c Case) {
 	g.s.t.Helper()
 	g.s.WaitFor(fmt.Sprintf("a %s case for key %q", state, key), func() error {
-		found, err := g.s.cases(g.row, key, false)
+		found, err := g.cases(key)
 		if err != nil || len(found) == 0 || found[len(found)-1].State != state {
 			return errors.Join(fmt.Errorf("its cases are %+v", found), err)
 		}
@@ -80,7 +80,7 @@ func (g *Group) WaitForCase(key, state string) (c Case) {
 // Cases returns all of the group's cases, closed ones too, oldest first.
 func (g *Group) Cases() []Case {
 	g.s.t.Helper()
-	found, err := g.s.cases(g.row, "", false)
+	found, err := g.cases("")
 	g.s.must(err)
 	return found
 }
@@ -102,11 +102,16 @@ func (g *Group) DeleteQueue() {
 	g.s.must(topology.RemoveQueues(g.s.t.Context(), g.s.link, g.row.Queue()))
 }
 
-func (s *System) cases(g *msgdb.Group, key string, onlyOpen bool) ([]Case, error) {
-	rows, err := s.db.GroupCases(s.t.Context(), g, key, onlyOpen)
+// cases returns the group's cases with one key, or all of them if key is empty.
+func (g *Group) cases(key string) ([]Case, error) {
+	rows, err := g.s.db.GroupCases(g.s.t.Context(), g.row, key, false)
 	found := make([]Case, len(rows))
 	for i, row := range rows {
-		found[i] = Case{Key: row.Key, State: string(row.State), Outcome: string(row.Outcome), Attempts: row.Attempts, Cause: row.Cause}
+		found[i] = publicCase(row)
 	}
 	return found, err
+}
+
+func publicCase(c msgdb.Case) Case {
+	return Case{Key: c.Key, State: string(c.State), Outcome: string(c.Outcome), Attempts: c.Attempts, Cause: c.Cause}
 }

@@ -1,9 +1,12 @@
 package backstoptest
 
 import (
+	"errors"
 	"fmt"
+	"slices"
 	"time"
 
+	"github.com/backstopmq/backstop/internal/msgdb"
 	"github.com/backstopmq/backstop/internal/topology"
 )
 
@@ -29,7 +32,7 @@ func (s *System) WaitFor(what string, check func() error) {
 }
 
 // WaitUntilSettled waits until every check has been processed, no case is open and no group has a message waiting.
-// Dead cases, parked frames and delayed messages may remain.
+// Dead cases, the blocked cases that wait behind them, parked frames and delayed messages may remain.
 func (s *System) WaitUntilSettled() {
 	s.t.Helper()
 	var quietSince time.Time
@@ -56,14 +59,23 @@ func (s *System) unsettled() error {
 	}
 	for _, t := range topics {
 		for _, g := range t.Groups {
-			open, err := s.cases(g, "", true)
+			open, err := s.db.GroupCases(ctx, g, "", true)
 			if err != nil {
 				return err
 			}
+			// A blocked case waits for another case, and that one decides whether the system is settled.
+			open = slices.DeleteFunc(open, msgdb.Case.Blocked)
 			if len(open) > 0 {
-				return fmt.Errorf("group %s has %d open cases, such as %+v", g.Name, len(open), open[0])
+				return fmt.Errorf("group %s has %d open cases, such as %+v", g.Name, len(open), publicCase(open[0]))
 			}
 		}
+	}
+	unchecked, err := s.db.Count(ctx, "count changed ordering keys", `SELECT FROM ?schema.order_checks`)
+	if err != nil {
+		return err
+	}
+	if unchecked > 0 {
+		return errors.New("the callback service has not yet checked whether blocked cases can be released")
 	}
 	gates, err := s.db.Gates(ctx, 0)
 	if err != nil {
