@@ -139,6 +139,9 @@ func (u *Upstream) Run(ctx context.Context) error {
 
 // Ready returns nil while the broker accepts this service's messages, and otherwise an error with the reason.
 // [Topic.SendTx] works even while Ready fails.
+//
+// Ready does not check [Config.DB]. While the database is down, SendTx itself fails. If the outbox table is missing
+// at the start, [Upstream.Run] returns an error.
 func (u *Upstream) Ready() error { return u.publishers.Err() }
 
 // Stats returns the current counters.
@@ -152,6 +155,7 @@ func (u *Upstream) fail(f Failure) {
 	u.failureLog.Do(func() { u.cfg.Log.Error("message not sent", "error", f.Err, "failures", total) })
 }
 
+// count reports a failure without logging it, and returns the total so far.
 func (u *Upstream) count(f Failure) int64 {
 	total := u.failures.Add(1)
 	if u.cfg.OnFailure != nil {

@@ -5,8 +5,10 @@ import (
 	"context"
 	"database/sql"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"time"
+	"unicode/utf8"
 
 	"github.com/backstopmq/backstop/internal/wire"
 )
@@ -42,21 +44,28 @@ type Outgoing struct {
 // Delayed reports whether the message has a NotBefore time.
 func (o Outgoing) Delayed() bool { return !o.NotBefore.IsZero() }
 
-// Size returns about how many bytes the message needs.
-func (o Outgoing) Size() int {
-	size := len(o.Body)
-	for name, value := range o.Headers {
-		size += len(name) + len(value)
-	}
-	return size
-}
-
 // validate completes a row that was read from the outbox, and sets Err if it is not a valid message.
 func (o *Outgoing) validate(headers []byte) {
-	if err := json.Unmarshal(headers, &o.Headers); err != nil {
-		o.Err = fmt.Errorf("the headers are not an object of strings: %w", err)
+	o.Err = cmp.Or(o.Err, o.readHeaders(headers), o.takeOrder(),
+		wire.CheckTopic(o.Topic), wire.CheckAdopted(o.Via.Exchange), o.Via.CheckRoute(), o.Validate())
+}
+
+// readHeaders sets Headers from a row's JSON. It refuses a null and invalid UTF-8, which the decoder would replace.
+func (o *Outgoing) readHeaders(text []byte) error {
+	var values map[string]*string
+	if !utf8.Valid(text) || json.Unmarshal(text, &values) != nil {
+		return errors.New(`the headers are not a JSON object of strings in UTF-8; write them like {"tenant": "7"}, or pass NULL`)
 	}
-	o.Err = cmp.Or(o.Err, o.takeOrder(), wire.CheckTopic(o.Topic), wire.CheckAdopted(o.Via.Exchange), o.Via.CheckRoute(), o.Validate())
+	if values != nil {
+		o.Headers = make(map[string]string, len(values))
+	}
+	for name, value := range values {
+		if value == nil {
+			return fmt.Errorf("header %.60q is null; write a string, or leave it out", name)
+		}
+		o.Headers[name] = *value
+	}
+	return nil
 }
 
 // Claim leases a batch of the rows that are in the given state and were due at dueBy. The database receives only
@@ -113,15 +122,6 @@ func (t OutboxTable) Purge(ctx context.Context) error {
 	return inBatches(ctx, t.DB, func(ctx context.Context, tx *Tx) (bool, error) {
 		return tx.dialect.purgeOutbox(ctx, tx, t.Retention)
 	})
-}
-
-// inBatches runs batch in one transaction after another, for as long as it reports more work.
-func inBatches(ctx context.Context, db *sql.DB, batch func(context.Context, *Tx) (more bool, err error)) error {
-	for {
-		if more, err := result(ctx, db, Housekeep, batch); !more {
-			return err
-		}
-	}
 }
 
 // OutboxCount is the number of rows in one state, up to maxCountedRows, and the seconds since the oldest was sent.
