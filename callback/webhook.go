@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"net/url"
 	"strings"
 	"time"
 
@@ -43,7 +42,7 @@ func (w *Webhook) setDefaults(errs *settings.Errors) {
 	if *w == (Webhook{}) {
 		return
 	}
-	if u, err := url.Parse(w.URL); err != nil || u.Hostname() == "" || u.Scheme != "http" && u.Scheme != "https" {
+	if settings.HTTPURL(w.URL) == nil {
 		errs.Add(errors.New("Webhook.URL is not an HTTP URL; use one such as https://chat.example/hooks/KEY"))
 	}
 	settings.Default(errs, "Webhook.Every", &w.Every, time.Minute, time.Second, day)

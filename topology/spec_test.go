@@ -18,7 +18,7 @@ func ExampleSpec_Validate() {
 	fmt.Println(topology.Queue("orders.paid", "billing"))
 	// Output:
 	// topics."orders.paid".upstream: there is no upstream "shop"; add it under upstreams, or leave this out if the topic has no loader
-	// topics."orders.paid".check_after: 1ms is out of range; write a value from 100ms to 24h0m0s
+	// topics."orders.paid".check_after: 1ms is out of range; write a value from 100ms to 1d
 	// backstop:orders.paid:billing
 }
 

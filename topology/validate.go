@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"net/url"
 	"slices"
 	"strconv"
 	"strings"
@@ -77,15 +76,15 @@ func (u Upstream) validate(p place) {
 		p.errorf("not a valid upstream name; write up to %d letters, digits, dots, - and _, such as shop", wire.MaxName)
 	}
 	// Errors never include the URL, because a malformed URL may contain a password anywhere.
-	switch base, err := url.Parse(u.URL); {
-	case err != nil || base.Hostname() == "" || base.Scheme != "http" && base.Scheme != "https":
+	switch base := settings.HTTPURL(u.URL); {
+	case base == nil:
 		p.at("url").errorf("not an HTTP URL; write one such as http://127.0.0.1:8081")
 	case base.User != nil || base.RawQuery != "" || base.Fragment != "":
 		p.at("url").errorf("a user, query or fragment is not allowed here; give the secret as the token")
 	case u.Token == "" && !settings.IsLoopback(base.Host):
 		p.at("token_env").errorf("an upstream on another machine needs a token; set the one that its resend endpoint expects")
 	}
-	if strings.ContainsFunc(u.Token, func(r rune) bool { return r <= ' ' || r > '~' }) {
+	if !settings.IsToken(u.Token) {
 		p.at("token_env").errorf("the token holds a space, a line break or a non-ASCII character; remove it")
 	}
 	within(p.at("timeout"), u.Timeout, 100*time.Millisecond, 5*time.Minute)
@@ -146,6 +145,14 @@ func (p place) once(seen map[string]bool, name string) {
 
 func within[T cmp.Ordered](p place, v, low, high T) {
 	if cmp.Less(v, low) || v > high { // cmp.Less also catches NaN
-		p.errorf("%v is out of range; write a value from %v to %v", v, low, high)
+		p.errorf("%s is out of range; write a value from %s to %s", asWritten(v), asWritten(low), asWritten(high))
 	}
+}
+
+// asWritten formats a value as one would write it in backstop.yaml.
+func asWritten[T cmp.Ordered](v T) string {
+	if d, ok := any(v).(time.Duration); ok {
+		return settings.FormatDuration(d)
+	}
+	return fmt.Sprint(v)
 }

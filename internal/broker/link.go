@@ -101,12 +101,17 @@ type Depth struct {
 }
 
 // Depth returns the state of a queue, without changing the queue.
-func (l *Link) Depth(ctx context.Context, queue string) (Depth, error) {
-	var q amqp.Queue
-	err := l.Do(ctx, func(ch *amqp.Channel) (err error) {
-		q, err = ch.QueueDeclarePassive(queue, true, false, false, false, nil)
+func (l *Link) Depth(ctx context.Context, queue string) (depth Depth, err error) {
+	err = l.Do(ctx, func(ch *amqp.Channel) (err error) {
+		depth, err = DepthOn(ch, queue)
 		return err
 	})
+	return depth, err
+}
+
+// DepthOn is [Link.Depth] on an open channel. The broker closes the channel if the queue does not exist.
+func DepthOn(ch *amqp.Channel, queue string) (Depth, error) {
+	q, err := ch.QueueDeclarePassive(queue, true, false, false, false, nil)
 	return Depth{Ready: q.Messages, Consumers: q.Consumers}, err
 }
 

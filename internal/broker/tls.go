@@ -5,9 +5,10 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"fmt"
-	"os"
 
 	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/backstopmq/backstop/internal/settings"
 )
 
 // tlsConfig returns the TLS settings for one node. The client library could do TLS itself, but then a
@@ -20,7 +21,7 @@ func (d *Dialer) tlsConfig(uri amqp.URI) (*tls.Config, error) {
 	}
 	cfg := &tls.Config{ServerName: cmp.Or(uri.ServerName, uri.Host), MinVersion: tls.VersionTLS12}
 	if uri.CACertFile != "" {
-		pem, err := os.ReadFile(uri.CACertFile)
+		pem, err := settings.ReadPEM(uri.CACertFile)
 		if err != nil {
 			return nil, fmt.Errorf("read the URL's cacertfile: %w", err)
 		}
@@ -30,8 +31,10 @@ func (d *Dialer) tlsConfig(uri amqp.URI) (*tls.Config, error) {
 		}
 	}
 	if uri.CertFile != "" && uri.KeyFile != "" {
-		certificate, err := tls.LoadX509KeyPair(uri.CertFile, uri.KeyFile)
-		if err != nil {
+		cert, certErr := settings.ReadPEM(uri.CertFile)
+		key, keyErr := settings.ReadPEM(uri.KeyFile)
+		certificate, err := tls.X509KeyPair(cert, key)
+		if err := cmp.Or(certErr, keyErr, err); err != nil {
 			return nil, fmt.Errorf("read the URL's certfile and keyfile: %w", err)
 		}
 		cfg.Certificates = []tls.Certificate{certificate}

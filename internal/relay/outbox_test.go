@@ -15,6 +15,7 @@ import (
 
 	"github.com/backstopmq/backstop"
 	"github.com/backstopmq/backstop/internal/bizdb"
+	"github.com/backstopmq/backstop/internal/testkit/testproc"
 	"github.com/backstopmq/backstop/internal/wire"
 	"github.com/backstopmq/backstop/upstream"
 )
@@ -127,7 +128,7 @@ func TestBadRowsAreMarkedAndShownAndHoldUpNoOther(t *testing.T) {
 				t.Errorf("the cause of %q is %q, want %q", row.Key, row.Cause, causes[row.Key])
 			}
 		}
-		var doctor output
+		var doctor testproc.Output
 		s.run(t.Context(), &doctor, "doctor", "--config", s.file)
 		must(t, hasAll(doctor.String(), `problem +outboxes +outbox shop has failed rows: 9, such as row 1: the key is empty`))
 		s.awaitPage(url, `data-outbox="shop"`, `dead">9<`, `key numbers of .*not a JSON object`)
@@ -261,7 +262,7 @@ func TestABusinessDatabaseThatIsDownDelaysNothingElse(t *testing.T) {
 
 	must(t, silent.Close())
 	page := s.awaitPage(url, `(?s)data-outbox="hung".*connect to 127`)
-	var doctor output
+	var doctor testproc.Output
 	s.run(t.Context(), &doctor, "doctor", "--config", s.file)
 	must(t, hasAll(doctor.String(), `problem +outboxes +outbox hung cannot be read`, `ok +outboxes +outbox shop`))
 	if strings.Contains(page+doctor.String()+s.log.String(), "a-password") {
@@ -278,7 +279,7 @@ func TestAnOldOutboxIsUpgradedByMigrateAndByTheSchemaCommand(t *testing.T) {
 			dialect, drop = "mysql", `DROP TABLE backstop_outbox`
 		}
 		applySchema := func() {
-			var script output
+			var script testproc.Output
 			s.run(t.Context(), &script, "schema", "--dialect", dialect, "outbox")
 			statements := []string{script.String()}
 			if mysql {

@@ -50,7 +50,7 @@ type site struct {
 	mysql bool
 	file  string
 	env   map[string]string
-	log   output
+	log   testproc.Output
 }
 
 func newSite(t *testing.T, mysql bool, file string) *site {
@@ -102,7 +102,7 @@ func (s *site) run(ctx context.Context, out io.Writer, args ...string) int {
 // command runs a command that must succeed.
 func (s *site) command(args ...string) {
 	s.t.Helper()
-	var out output
+	var out testproc.Output
 	if s.run(s.t.Context(), &out, args...) != 0 {
 		s.t.Fatalf("%v: %s", args, &out)
 	}
@@ -113,7 +113,7 @@ var listening = regexp.MustCompile(`(?s)msg=listening address=(\S+).*msg=ready`)
 // serve starts a replica, and returns its URL once it is ready.
 func (s *site) serve() (url string, stop func()) {
 	s.t.Helper()
-	var out output
+	var out testproc.Output
 	stop = s.Go(func(ctx context.Context) error {
 		if s.run(ctx, io.MultiWriter(&out, &s.log, s.t.Output()), "serve", "--config", s.file, "--listen", "127.0.0.1:0") != 0 {
 			return errors.New("serve failed")
@@ -276,5 +276,3 @@ func (s *site) awaitRequests(n int, group string, keys ...string) (got []request
 	})
 	return got
 }
-
-type output = testproc.Output

@@ -23,7 +23,7 @@ func Depths(ctx context.Context, link *broker.Link, queues []string) (map[string
 	for len(queues) > 0 {
 		err := link.Do(ctx, func(ch *amqp.Channel) error {
 			for range min(len(queues), callsPerChannel) {
-				depth, err := depthOn(ch, queues[0])
+				depth, err := broker.DepthOn(ch, queues[0])
 				if err != nil {
 					return err
 				}
@@ -39,9 +39,4 @@ func Depths(ctx context.Context, link *broker.Link, queues []string) (map[string
 		}
 	}
 	return states, nil
-}
-
-func depthOn(ch *amqp.Channel, queue string) (broker.Depth, error) {
-	q, err := ch.QueueDeclarePassive(queue, true, false, false, false, nil)
-	return broker.Depth{Ready: q.Messages, Consumers: q.Consumers}, err
 }

@@ -118,7 +118,7 @@ func (l *Layout) rebind(ctx context.Context, link *broker.Link) (problems Proble
 			return problems, errSinkDown
 		}
 		calls = append(calls, func(ch *amqp.Channel) error {
-			depth, err := depthOn(ch, q.Name)
+			depth, err := broker.DepthOn(ch, q.Name)
 			problems.noteDepth(q.Name, depth)
 			return err
 		})

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"net/url"
 	"strings"
 	"unicode/utf8"
 
@@ -63,11 +62,11 @@ func (c Config) check() error {
 			invalid("admin %d must be a single HTTP URL with no user or query, such as http://127.0.0.1:8080/xxl-job-admin", i+1)
 		}
 	}
-	if !isPrintableASCII(c.AppName) || len(c.AppName) > maxAppName {
+	if !settings.IsToken(c.AppName) || len(c.AppName) > maxAppName {
 		invalid("the app name %q must be at most %d ASCII characters with no spaces; "+
 			"copy the executor's AppName from the admin", c.AppName, maxAppName)
 	}
-	if !isPrintableASCII(c.Token) {
+	if !settings.IsToken(c.Token) {
 		invalid("the token contains a space or a character that is not printable ASCII; copy the admin's xxl.job.accessToken")
 	}
 	host, _, err := net.SplitHostPort(c.Listen)
@@ -87,11 +86,6 @@ func (c Config) check() error {
 }
 
 func isBaseURL(s string) bool {
-	u, err := url.Parse(s)
-	return err == nil && (u.Scheme == "http" || u.Scheme == "https") && u.Hostname() != "" && u.User == nil &&
-		!strings.ContainsAny(s, ",?# ") // the admin uses commas to separate addresses
-}
-
-func isPrintableASCII(s string) bool {
-	return !strings.ContainsFunc(s, func(r rune) bool { return r <= ' ' || r > '~' })
+	u := settings.HTTPURL(s)
+	return u != nil && u.User == nil && !strings.ContainsAny(s, ",?# ") // the admin uses commas to separate addresses
 }

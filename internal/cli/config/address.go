@@ -2,23 +2,16 @@ package config
 
 import (
 	"net"
-	"net/url"
 	"strconv"
 	"strings"
-)
 
-// parseHTTPURL returns nil unless text is an http or https URL with a host.
-func parseHTTPURL(text string) *url.URL {
-	if u, err := url.Parse(text); err == nil && u.Hostname() != "" && (u.Scheme == "http" || u.Scheme == "https") {
-		return u
-	}
-	return nil
-}
+	"github.com/backstopmq/backstop/internal/settings"
+)
 
 // httpURL reads a URL. Its errors never quote the value, because a malformed URL may contain a password anywhere.
 func (v value) httpURL(example string) string {
 	text, ok := v.text()
-	switch u := parseHTTPURL(text); {
+	switch u := settings.HTTPURL(text); {
 	case !ok:
 	case strings.Contains(text, ","):
 		v.errorf("contains a comma; write one URL, or a list in [brackets] for several admins")
@@ -33,7 +26,7 @@ func (v value) httpURL(example string) string {
 // outboundURL allows a query string, which third-party URLs often have. Its errors never quote the value.
 func (v value) outboundURL(example, insteadOfUser string) string {
 	text, ok := v.text()
-	switch u := parseHTTPURL(text); {
+	switch u := settings.HTTPURL(text); {
 	case !ok:
 	case u == nil || strings.Contains(text, " "):
 		v.errorf("not an HTTP URL; write one such as %s", example)

@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v4"
+
+	"github.com/backstopmq/backstop/internal/settings"
 )
 
 var (
@@ -80,15 +82,10 @@ func (v value) tokenFromFile(needed bool) string {
 		v.errorf("cannot read the file: %v; write the path of a file that holds the token, relative to this file", err)
 	case token == "":
 		v.errorf("the file is empty; write the token in it")
-	case len(data) > maxValueBytes || !isToken(token):
+	case len(data) > maxValueBytes || !settings.IsToken(token):
 		v.errorf("the file must hold only the token, up to %d ASCII characters without spaces; remove the rest", maxValueBytes)
 	default:
 		return token
 	}
 	return unreadToken
-}
-
-// isToken reports whether text has only printable ASCII characters, and no space.
-func isToken(text string) bool {
-	return !strings.ContainsFunc(text, func(r rune) bool { return r <= ' ' || r > '~' })
 }

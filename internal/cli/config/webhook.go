@@ -2,6 +2,8 @@ package config
 
 import (
 	"time"
+
+	"github.com/backstopmq/backstop/internal/settings"
 )
 
 // Webhook has the same fields as callback.Webhook. An empty URL means no webhook.
@@ -15,7 +17,7 @@ func readWebhook(block value) Webhook {
 	// Errors never quote the URL, because its path is often the secret.
 	takeURL := func(v value, text string, read bool) {
 		w.URL, given = text, given+1
-		if read && text != "" && parseHTTPURL(text) == nil {
+		if read && text != "" && settings.HTTPURL(text) == nil {
 			v.errorf("is not an HTTP URL; write one such as https://chat.example/hooks/KEY")
 		}
 	}
@@ -23,7 +25,7 @@ func readWebhook(block value) Webhook {
 		"url":     func(v value) { takeURL(v, v.string(), true) },
 		"url_env": func(v value) { takeURL(v, v.token(), !v.opts.SkipTokens) },
 		"token_env": func(v value) {
-			if w.Token = v.token(); !isToken(w.Token) {
+			if w.Token = v.token(); !settings.IsToken(w.Token) {
 				v.errorf("the token contains a space or is not ASCII; set the variable to only the token")
 			}
 		},

@@ -6,16 +6,13 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
-	"io"
-	"os"
 	"slices"
 	"strings"
 
 	"github.com/uptrace/bun/driver/pgdriver"
-)
 
-// maxPEMBytes limits a file of certificates or a key. A system's list of all public CAs has about 250 KB.
-const maxPEMBytes = 4 << 20
+	"github.com/backstopmq/backstop/internal/settings"
+)
 
 var tlsVersions = map[string]uint16{
 	"": 0, "tlsv1": tls.VersionTLS10, "tlsv1.1": tls.VersionTLS11, "tlsv1.2": tls.VersionTLS12, "tlsv1.3": tls.VersionTLS13,
@@ -68,7 +65,7 @@ func (p parameters) takeTLS(host string, getenv func(string) string) (*tls.Confi
 // loadCertificates adds the trusted certificates and the client's certificate to config, if their files are named.
 func loadCertificates(config *tls.Config, rootCertFile, certFile, keyFile string) error {
 	if rootCertFile != "" {
-		roots, err := readPEM(rootCertFile)
+		roots, err := settings.ReadPEM(rootCertFile)
 		if err != nil {
 			return err
 		}
@@ -80,27 +77,14 @@ func loadCertificates(config *tls.Config, rootCertFile, certFile, keyFile string
 	if certFile == "" || keyFile == "" {
 		return nil
 	}
-	cert, certErr := readPEM(certFile)
-	key, keyErr := readPEM(keyFile)
+	cert, certErr := settings.ReadPEM(certFile)
+	key, keyErr := settings.ReadPEM(keyFile)
 	if err := cmp.Or(certErr, keyErr); err != nil {
 		return err
 	}
 	pair, err := tls.X509KeyPair(cert, key)
 	config.Certificates = []tls.Certificate{pair}
 	return err
-}
-
-func readPEM(path string) ([]byte, error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	defer file.Close()
-	data, err := io.ReadAll(io.LimitReader(file, maxPEMBytes+1))
-	if len(data) > maxPEMBytes {
-		return nil, fmt.Errorf("%s is larger than the limit of %d MiB; check the path", path, maxPEMBytes>>20)
-	}
-	return data, err
 }
 
 // takeMode returns the sslmode, and the file of trusted certificates. No file means the system's certificates.

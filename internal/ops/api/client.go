@@ -17,6 +17,7 @@ import (
 
 	"github.com/backstopmq/backstop/internal/lifecycle"
 	"github.com/backstopmq/backstop/internal/ops/input"
+	"github.com/backstopmq/backstop/internal/settings"
 )
 
 const (
@@ -42,14 +43,14 @@ func NewClient(server, token string) (*Client, error) {
 		server = "http://" + server
 	}
 	// Errors never quote the URL, because any part of it may contain a password.
-	u, err := url.Parse(server)
+	u := settings.HTTPURL(server)
 	token = strings.TrimSpace(token)
 	switch {
-	case err != nil || u.Hostname() == "" || u.Scheme != "http" && u.Scheme != "https":
+	case u == nil:
 		return nil, errors.New("the server is not an HTTP URL; write one such as http://127.0.0.1:8080")
 	case u.User != nil || u.RawQuery != "" || u.Fragment != "":
 		return nil, errors.New("the server's URL has a user, a query or a fragment; write one such as http://127.0.0.1:8080")
-	case strings.ContainsFunc(token, func(r rune) bool { return r < '!' || r > '~' }):
+	case !settings.IsToken(token):
 		return nil, errors.New("the token has a space or a character that is not ASCII; copy it again")
 	}
 	return &Client{base: strings.TrimSuffix(strings.TrimRight(u.String(), "/"), Prefix), token: token, http: &http.Client{

@@ -8,6 +8,8 @@ import (
 	"runtime/debug"
 	"strings"
 	"testing"
+
+	"github.com/backstopmq/backstop/internal/testkit/testproc"
 )
 
 // BenchmarkReadMemory reports the peak resident memory of this process while it reads one file, and the number
@@ -63,19 +65,13 @@ func BenchmarkReadMemory(b *testing.B) {
 					b.Fatal(err)
 				}
 				reading, _ := Read(file, nil)
-				b.ReportMetric(peakMB(b), "peak-MB")
+				peak, err := testproc.PeakMemoryMB(os.Getpid())
+				if err != nil {
+					b.Fatal(err)
+				}
+				b.ReportMetric(peak, "peak-MB")
 				b.ReportMetric(float64(len(reading.Entries)), "guests")
 			}
 		})
 	}
-}
-
-func peakMB(b *testing.B) float64 {
-	status, _ := os.ReadFile("/proc/self/status")
-	_, mark, _ := strings.Cut(string(status), "VmHWM:")
-	var kiB float64
-	if _, err := fmt.Sscan(mark, &kiB); err != nil {
-		b.Fatal(err)
-	}
-	return kiB * 1024 / 1e6
 }
