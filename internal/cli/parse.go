@@ -77,7 +77,9 @@ func (l *commandLine) readFlag(word string) {
 		l.version = true
 	default:
 		hint := didYouMean("--"+name, l.command.flagNames())
-		if hint == "" && l.command.args != "" {
+		if hint == "" && l.command.run == nil {
+			hint = "; put flags after the command"
+		} else if hint == "" && l.command.args != "" {
 			hint = "; put -- before an argument that starts with a dash"
 		}
 		l.err = usagef("unknown flag %q%s", typed, hint)

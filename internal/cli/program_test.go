@@ -74,6 +74,7 @@ func TestErrorsGoToStderrWithTheirStatus(t *testing.T) {
 		"":                         {status: 2, stderr: "Commands:"},
 		"cases":                    {status: 2, stderr: "list"},
 		"repaly":                   {status: 2, stderr: `unknown command "repaly"; did you mean "replay"?`},
+		"--server URL status 7":    {status: 2, stderr: `unknown flag "--server"; put flags after the command`},
 		"replay k --dryrun=secret": {status: 2, stderr: `unknown flag "--dryrun"; did you mean "--dry-run"?`},
 		"replay -17":               {status: 2, stderr: "put -- before"},
 		"replay k --group":         {status: 2, stderr: "--group needs a value"},

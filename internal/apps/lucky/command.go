@@ -71,7 +71,7 @@ func (c *config) flags() *flag.FlagSet {
 	f.BoolVar(&c.lan, "lan", false, "listen on every interface, and put this machine's address in the QR code")
 	f.StringVar(&c.publicURL, "public-url", "", "put this `URL` in the QR code, such as https://party.example.com")
 	f.BoolVar(&c.sample, "sample", false, "add a sample event if there is no event yet")
-	f.DurationVar(&c.suspense, "suspense", 4*time.Second, "how `long` names roll on the screen before the winners appear, up to 1m")
+	f.DurationVar(&c.suspense, "suspense", 4*time.Second, "the `duration` for which names roll on the screen before the winners appear, up to 1m")
 	f.BoolVar(&c.resetPassword, "reset-password", false, "generate a new initial password for the host, and end all host logins")
 	f.StringVar(&c.namespace, "namespace", "", "add this `name` to the schemas and domains, to share servers with another Lucky")
 	return f
