@@ -12,14 +12,16 @@ import (
 	"github.com/uptrace/bun"
 
 	"github.com/backstopmq/backstop/internal/lifecycle"
+	"github.com/backstopmq/backstop/internal/lifecycle/outage"
 )
 
 //go:embed migrations/*.tx.up.sql
 var migrations embed.FS
 
 const (
-	migrationSuffix = ".tx.up.sql"
-	migrationPoll   = 100 * time.Millisecond
+	migrationSuffix  = ".tx.up.sql"
+	migrationPoll    = 100 * time.Millisecond
+	deadlockDetected = "40P01"
 )
 
 // Migrate applies the pending migrations. Any number of processes may call it at once: one migrates and the others
@@ -44,10 +46,12 @@ func (db *Pool) Migrate(ctx context.Context) error {
 			}
 			return db.applyPending(ctx, tx)
 		})
-		if err != nil {
+		switch {
+		case outage.SQLState(err) == deadlockDetected:
+			// A running replica locks the tables in another order. Its transaction can finish now, so try again.
+		case err != nil:
 			return fmt.Errorf("migrate schema %q of the message DB: %w", db.schema, err)
-		}
-		if locked {
+		case locked:
 			return nil
 		}
 		if !lifecycle.Sleep(ctx, migrationPoll) {
