@@ -12,8 +12,6 @@ import (
 	"slices"
 	"strings"
 	"testing"
-
-	"github.com/backstopmq/backstop/backstoptest"
 )
 
 // sqlSends are the promised statements. Each key is used once.
@@ -39,9 +37,7 @@ func TestSQLSendsAndTheirHTTPRequests(t *testing.T) {
 	for dialect, statements := range sqlSends {
 		t.Run(dialect, func(t *testing.T) {
 			t.Parallel()
-			s := &site{System: backstoptest.New(t, backstoptest.Config{MySQL: dialect == "mysql"}), t: t}
-			s.id = strings.TrimPrefix(s.Topic("x"), "x-")
-			s.StopCallback()
+			s := newSiteOn(t, dialect)
 			var requests output
 			endpoint := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
 				_, _ = io.WriteString(&requests, s.describeRequest(r))

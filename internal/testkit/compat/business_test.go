@@ -10,11 +10,11 @@ import (
 
 var (
 	outboxDump = dump{
-		name: "outbox", schema: "test_sample", tables: "backstop_outbox", fill: fillOutbox,
+		name: "v1/outbox", schema: "test_sample", tables: "backstop_outbox", fill: fillOutbox,
 		migrate: func(s *site) { check(s.t, upstream.Migrate(s.t.Context(), s.DB)) },
 	}
 	inboxDump = dump{
-		name: "inbox", schema: "test_sample", tables: "backstop_inbox", fill: fillInbox,
+		name: "v1/inbox", schema: "test_sample", tables: "backstop_inbox", fill: fillInbox,
 		migrate: func(s *site) { check(s.t, consumer.Migrate(s.t.Context(), s.DB)) },
 	}
 )

@@ -89,6 +89,15 @@ func check(t *testing.T, err error) {
 	}
 }
 
+func wantIn(t *testing.T, what, text string, parts ...string) {
+	t.Helper()
+	for _, part := range parts {
+		if !strings.Contains(text, part) {
+			t.Errorf("%s does not have %q:\n%s", what, part, text)
+		}
+	}
+}
+
 // indented formats a JSON value with one field per line.
 func indented(t *testing.T, text string) string {
 	t.Helper()

@@ -10,6 +10,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/golang-jwt/jwt/v5"
+
 	"github.com/backstopmq/backstop/internal/apps/lucky"
 	"github.com/backstopmq/backstop/internal/msgdb"
 	"github.com/backstopmq/backstop/internal/testkit/dbtest"
@@ -17,15 +19,21 @@ import (
 )
 
 const (
+	luckySecret  = "no secret: it is only for a test"
 	hostPassword = "only for this test"
 	event        = "/api/host/activities/1"
 	luckyRoster  = "name,staff number,department\nGuest 1,001,Sales\nGuest 2,002,研发\nGuest 3,003,Sales\n"
 )
 
-var luckyDump = dump{name: "lucky", schema: "lucky_sample", tables: "*", fill: fillLucky, migrate: func(s *site) {
+var (
+	luckyDump   = dump{name: "v1/lucky", schema: "lucky_sample", tables: "*", migrate: migrateLucky, fill: fillLucky}
+	luckyDumpV2 = dump{name: "v2/lucky", schema: "lucky_sample", tables: "*", migrate: migrateLucky, fill: fillLuckyV2}
+)
+
+func migrateLucky(s *site) {
 	app, _ := s.lucky()
 	app.stop()
-}}
+}
 
 func (s *site) lucky() (app *running, url string) {
 	s.t.Helper()
@@ -58,7 +66,7 @@ const awards = `SELECT count(*) FROM lucky_sample.awards`
 
 // fillLucky leaves an event half way: a roster, guests, danmaku and one draw.
 func fillLucky(s *site) {
-	s.exec(s.own(`UPDATE lucky_sample.settings SET secret = 'no secret: it is only for a test'`))
+	s.exec(s.own(`UPDATE lucky_sample.settings SET secret = '` + luckySecret + `'`))
 	app, url := s.lucky()
 	host := s.host(url, app.await(`Password +(\S+)`))
 	host.call("POST /api/host/activities", `{"name": "Annual Party · 年会"}`, http.StatusOK)
@@ -96,4 +104,56 @@ func TestAnOldEventContinues(t *testing.T) {
 	}
 	host.call("POST "+event+"/draws", `{"requestId": "second", "prizeId": 1, "count": 1}`, http.StatusOK)
 	s.awaitText("2", awards)
+}
+
+// login returns a client with one of the host's logins after the password was changed.
+func (s *site) login(url, id string) *client {
+	host := s.client(url)
+	claims := jwt.RegisteredClaims{ID: id, Audience: jwt.ClaimStrings{"host"}, Subject: "2"}
+	host.header.Set("Authorization", "Bearer "+s.signed(luckySecret, claims))
+	return host
+}
+
+// phone returns a client with the cookie of one guest's browser.
+func (s *site) phone(url string) *client {
+	guest := s.client(url)
+	claims := jwt.RegisteredClaims{Audience: jwt.ClaimStrings{"guest"}, Subject: "the-browser-of-guest-3"}
+	guest.header.Set("Cookie", "lucky_guest_"+s.id+"="+s.signed(luckySecret, claims))
+	return guest
+}
+
+// fillLuckyV2 goes on with that event, and uses everything that migration 0002 added.
+func fillLuckyV2(s *site) {
+	fillLucky(s)
+	_, url := s.lucky()
+	host := s.login(url, "ended")
+	host.call("POST /api/host/activities", `{"name": "Next year"}`, http.StatusOK)
+	host.call("POST "+event+"/current", "", http.StatusOK)
+	s.phone(url).call("POST /api/activities/1/join", `{"name": "Guest 3", "staffNumber": "003"}`, http.StatusOK)
+	host.call("PATCH "+event+"/participants/3", `{"muted": true, "checkOut": true}`, http.StatusOK)
+	host.call("POST "+event+"/clear", "", http.StatusOK)
+	host.call("POST "+event+"/draws", `{"requestId": "second", "prizeId": 1, "count": 1, "waitForScreen": true}`, http.StatusOK)
+	s.awaitText("2", awards)
+	s.awaitText("1", `SELECT count(*) FROM lucky_sample.announcements WHERE awaits_screen`)
+	host.call("POST /api/host/logout", "", http.StatusOK)
+}
+
+func TestAnOldLogoutMuteCurrentEventAndUnshownDrawStillHold(t *testing.T) {
+	t.Parallel()
+	s := luckyDumpV2.open(t)
+	_, url := s.lucky()
+	s.login(url, "ended").call("GET "+event, "", http.StatusUnauthorized)
+	refusal := s.phone(url).call("POST /api/danmaku/send", `{"activityId": 1, "content": "hello"}`, http.StatusForbidden)
+	wantIn(t, "the answer to a muted guest's former browser", refusal, "muted")
+
+	visitor := s.client(url)
+	visitor.http.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
+	wantIn(t, "the redirect to the current event", visitor.call("GET /", "", http.StatusFound), "/join/1")
+
+	host := s.login(url, "another")
+	wantIn(t, "the overview", host.call("GET "+event, "", http.StatusOK), `"unshown":[{"drawId":2,"announced":true`)
+	host.call("POST "+event+"/draws/2/shown", "", http.StatusOK)
+	if overview := host.call("GET "+event, "", http.StatusOK); strings.Contains(overview, "unshown") {
+		t.Errorf("the draw still waits for the screen: %s", overview)
+	}
 }

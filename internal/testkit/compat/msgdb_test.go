@@ -16,7 +16,7 @@ import (
 	"github.com/backstopmq/backstop/upstream"
 )
 
-var messageDump = dump{name: "message-db", schema: "test_sample_backstop", tables: "*", migrate: func(s *site) { s.run("migrate") }, fill: fillMessageDB}
+var messageDump = dump{name: "v1/message-db", schema: "test_sample_backstop", tables: "*", migrate: func(s *site) { s.run("migrate") }, fill: fillMessageDB}
 
 // fillMessageDB leaves a case in each state, delayed messages, a pause and runs.
 func fillMessageDB(s *site) {

@@ -9,27 +9,18 @@ import (
 	"time"
 
 	"github.com/backstopmq/backstop"
-	"github.com/backstopmq/backstop/backstoptest"
 	"github.com/backstopmq/backstop/consumer"
-	"github.com/backstopmq/backstop/topology"
 	"github.com/backstopmq/backstop/upstream"
 )
 
 func TestOldMySQLRowsAreStillPublishedAndStillKeepDuplicatesOut(t *testing.T) {
 	t.Parallel()
-	sys := backstoptest.New(t, backstoptest.Config{
-		MySQL: true, Topics: []topology.Topic{{Name: "orders.paid", Groups: []topology.Group{{Name: "billing"}}}},
-	})
-	topic := sys.Topic("orders.paid")
+	sys := newSiteOn(t, "mysql")
+	topic := sys.own(paidTopic)
 	script, err := os.ReadFile("testdata/v1/mysql.sql")
 	check(t, err)
-	statements := "DROP TABLE backstop_outbox, backstop_outbox_parts, backstop_inbox;\n" + strings.TrimSpace(string(script))
-	for statement := range strings.SplitSeq(strings.ReplaceAll(statements, "TOPIC", topic), ";\n") {
-		_, err := sys.DB.Exec(statement)
-		check(t, err)
-	}
-	check(t, upstream.Migrate(t.Context(), sys.DB))
-	check(t, consumer.Migrate(t.Context(), sys.DB))
+	sys.loadMySQL("v1/mysql", strings.ReplaceAll(string(script), "TOPIC", topic))
+	sys.serve(sys.file(`{topics: {orders-sample.paid: {groups: [billing]}}}`))
 
 	var handled output
 	c, err := consumer.New(consumer.Config{BrokerURL: sys.BrokerURL, DB: sys.DB, Log: sys.Log, InboxRetention: 3650 * 24 * time.Hour})

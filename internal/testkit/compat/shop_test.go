@@ -16,6 +16,9 @@ import (
 const (
 	paidTopic   = "orders-sample.paid"
 	viewedTopic = "orders-sample.viewed"
+	// The group points reads these two topics in order.
+	createdTopic   = "orders-sample.created"
+	cancelledTopic = "orders-sample.cancelled"
 
 	// shopFile writes out max_resends, whose default was 5 when the dumps and the golden files were made.
 	shopFile = `

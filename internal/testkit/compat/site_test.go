@@ -12,6 +12,9 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
+
+	"github.com/golang-jwt/jwt/v5"
 
 	"github.com/backstopmq/backstop/backstoptest"
 	"github.com/backstopmq/backstop/internal/cli"
@@ -24,6 +27,7 @@ const (
 	tasksSchema = "test_sample_backstop_tasks"
 	anyPort     = "127.0.0.1:0"
 	callerKey   = "the-key-of-a-caller-in-a-test"
+	adminToken  = "the-token-of-an-operator-in-a-test"
 
 	listening      = `msg=listening.* address=(\S+)`
 	takingCommands = `msg="taking commands".* address=(\S+)`
@@ -40,7 +44,13 @@ type site struct {
 
 func newSite(t *testing.T) *site {
 	t.Helper()
-	s := &site{System: backstoptest.New(t, backstoptest.Config{}), t: t, db: dbtest.SQL(t)}
+	return newSiteOn(t, "postgres")
+}
+
+// newSiteOn chooses the dialect of the business database: postgres or mysql.
+func newSiteOn(t *testing.T, dialect string) *site {
+	t.Helper()
+	s := &site{System: backstoptest.New(t, backstoptest.Config{MySQL: dialect == "mysql"}), t: t, db: dbtest.SQL(t)}
 	s.id = strings.TrimPrefix(s.Topic("x"), "x-")
 	s.StopCallback()
 	t.Cleanup(func() {
@@ -84,7 +94,7 @@ func (s *site) file(content string) string {
 func (s *site) getenv(name string) string {
 	return map[string]string{
 		"BACKSTOP_AMQP_URL": s.BrokerURL, "BACKSTOP_DATABASE_URL": s.MessageDB.URL, "BACKSTOP_DATABASE_SCHEMA": s.MessageDB.Schema,
-		"RESEND_URL": s.Spec.Upstreams[0].URL, "RESEND_TOKEN": s.Token, "CALLER_KEY": callerKey,
+		"RESEND_URL": s.Spec.Upstreams[0].URL, "RESEND_TOKEN": s.Token, "CALLER_KEY": callerKey, "ADMIN_TOKEN": adminToken,
 		"BACKSTOP_BUSINESS_DATABASE_URL": s.DatabaseURL, "PARTNER_SECRET": "whsec_dGhlIG5ldyBzZWNyZXQgb2YgdGhlIHBhcnRuZXI=",
 	}[name]
 }
@@ -102,13 +112,14 @@ func (s *site) backstop(args ...string) program {
 	}
 }
 
-// run runs a command of backstop that must succeed.
-func (s *site) run(args ...string) {
+// run runs a command of backstop that must succeed, and returns its output.
+func (s *site) run(args ...string) string {
 	s.t.Helper()
 	var out output
 	if status := s.backstop(args...)(s.t.Context(), &out, &out); status != 0 {
 		s.t.Fatalf("%v: status %d\n%s", args, status, &out)
 	}
+	return s.common(out.String())
 }
 
 // declare applies a file. On a busy machine that may time out, and the next call finishes it.
@@ -168,6 +179,16 @@ func (r *running) await(pattern string) string {
 		return nil
 	})
 	return found[1]
+}
+
+// signed returns a token as the console or Lucky makes it, but one that does not expire while this test exists. A real
+// token would, and its hash in a dump cannot be moved to the present.
+func (s *site) signed(secret string, claims jwt.RegisteredClaims) string {
+	s.t.Helper()
+	claims.ExpiresAt = jwt.NewNumericDate(time.Date(2200, time.January, 1, 0, 0, 0, 0, time.UTC))
+	token, err := jwt.NewWithClaims(jwt.SigningMethodHS256, claims).SignedString([]byte(secret))
+	check(s.t, err)
+	return token
 }
 
 // client keeps cookies, and sends its header with each request.

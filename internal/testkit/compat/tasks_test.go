@@ -12,7 +12,7 @@ import (
 const submit = "POST /external/async/command"
 
 var (
-	tasksDump = dump{name: "tasks", schema: tasksSchema, tables: "*", fill: fillTasks, migrate: func(s *site) {
+	tasksDump = dump{name: "v1/tasks", schema: tasksSchema, tables: "*", fill: fillTasks, migrate: func(s *site) {
 		gateway, _ := s.gateway("--only", "api")
 		gateway.stop()
 	}}
