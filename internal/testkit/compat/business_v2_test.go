@@ -128,7 +128,7 @@ func TestOldSQLSendsAreRelayedAndOldOrdersContinue(t *testing.T) {
 			handled := s.consumePoints()
 			s.wantOldSends(dialect)
 
-			shop.send("3002", createdTopic, cancelledTopic) // the first is a duplicate
+			shop.send("3002", cancelledTopic, createdTopic) // the second is a duplicate, which keeps its place
 			shop.send("3001", createdTopic)                 // the group has gone on without it
 			s.Group("orders.cancelled", "points").WaitForReceipt("3002", "3003")
 			s.Group("orders.created", "points").WaitForReceipt("3002", "3003")
@@ -136,9 +136,13 @@ func TestOldSQLSendsAreRelayedAndOldOrdersContinue(t *testing.T) {
 			s.wantEvents(handled, "3001")
 			s.wantEvents(handled, "3002", "cancelled")
 			s.wantEvents(handled, "3003", "created", "cancelled")
-			if again, next := s.placeOf(createdTopic, "3002"), s.placeOf(cancelledTopic, "3002"); again.Position != 1 ||
-				next.Position != 2 || len(next.After) != 1 || next.After[0].MessageID != (wire.MessageID{Topic: s.own(createdTopic), Key: "3002"}) {
-				t.Errorf("order 3002 has the places %+v and %+v, want the dumped creation first, and as the predecessor", again, next)
+
+			creation, next := wire.MessageID{Topic: s.own(createdTopic), Key: "3002"}, s.placeOf(cancelledTopic, "3002")
+			if next.Position != 2 || len(next.After) != 1 || next.After[0].MessageID != creation {
+				t.Errorf("the next event has the order %+v, want position 2, after the dumped creation", next)
+			}
+			if again := s.placeOf(createdTopic, "3002"); again.Position != 1 {
+				t.Errorf("the duplicate has the order %+v, want its dumped position 1", again)
 			}
 		})
 	}
