@@ -54,7 +54,8 @@ func (s *site) loadMySQL(name, script string) {
 func (s *site) mysqlTables() []string {
 	s.t.Helper()
 	var names string
-	check(s.t, s.DB.QueryRow(`SELECT group_concat(table_name) FROM information_schema.tables WHERE table_schema = DATABASE()`).Scan(&names))
+	const query = `SELECT group_concat(table_name) FROM information_schema.tables WHERE table_schema = DATABASE()`
+	check(s.t, s.DB.QueryRow(query).Scan(&names))
 	return slices.Sorted(strings.SplitSeq(names, ","))
 }
 

@@ -21,7 +21,8 @@ type release struct{ name, backstop, shop string }
 func buildReleases(t *testing.T) (old, today release) {
 	t.Helper()
 	tree, archive := t.TempDir(), filepath.Join(t.TempDir(), "source.tar")
-	if out, err := exec.CommandContext(t.Context(), "git", "-C", moduleRoot, "archive", "-o", archive, firstRelease).CombinedOutput(); err != nil {
+	git := exec.CommandContext(t.Context(), "git", "-C", moduleRoot, "archive", "-o", archive, firstRelease)
+	if out, err := git.CombinedOutput(); err != nil {
 		t.Fatalf(`cannot read commit %s; run this test in a Git clone, and run "git fetch --unshallow" if the clone is shallow: %v: %s`,
 			firstRelease, err, out)
 	}
