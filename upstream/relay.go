@@ -45,25 +45,38 @@ func runRelay(ctx context.Context, cfg bizdb.RelayConfig) error {
 	})
 	work, abort := lifecycle.Linger(ctx, confirmWait) // a batch that is cut off would be published again
 	defer abort()
-	cfg.Loop.Run(ctx, func(ctx context.Context) error {
-		next := time.Now().Add(relayPoll)
-		more, err := r.publishBatch(work)
-		if err == nil && !more {
-			lifecycle.Sleep(ctx, time.Until(next))
-		}
-		return err
-	})
+	cfg.Loop.Run(ctx, func(ctx context.Context) error { return r.poll(ctx, work, cfg.Loop) })
 	workers.Wait()
 	stop(time.Second)
 	return nil
 }
 
-// publishBatch publishes one batch of SQL sends, and reports whether it was full. A row that the broker does not
-// confirm is left to the sweep, which also counts its refusals.
-func (r relay) publishBatch(ctx context.Context) (more bool, err error) {
-	if err := r.u.publishers.Unavailable(); err != nil {
-		return false, err
+// poll publishes SQL sends until ctx ends or the database fails, and reports outages of the broker to loop. It backs
+// off only while no domain works, so that it leaves most rows to a replica that can publish them. Even then it does
+// not stop, because the next row may be the first of another domain.
+func (r relay) poll(ctx, work context.Context, loop *lifecycle.Loop) error {
+	for ctx.Err() == nil {
+		next := time.Now().Add(relayPoll)
+		more, err := r.publishBatch(work)
+		if err != nil {
+			return err
+		}
+		if outage := r.u.publishers.Outage(); outage.Err == nil {
+			loop.Up()
+		} else if backOff := loop.Down(outage.Err); outage.Total {
+			next = time.Now().Add(backOff)
+		}
+		if !more {
+			lifecycle.Sleep(ctx, time.Until(next))
+		}
 	}
+	return ctx.Err()
+}
+
+// publishBatch publishes one batch of SQL sends, and reports whether it was full. A row that the broker does not
+// confirm is left to the sweep, which also counts its refusals. So is a row of an unavailable domain: if it stayed a
+// SQL send, every poll would have to read past it.
+func (r relay) publishBatch(ctx context.Context) (more bool, err error) {
 	batch, err := r.TakeSQLSends(ctx, r.routes(), func(rows []outgoing) []int64 {
 		confirmed, _, _ := r.publishRows(ctx, rows)
 		return confirmed

@@ -1,6 +1,7 @@
 package upstream
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -12,13 +13,14 @@ import (
 
 // sweep makes one pass over the failed rows that are due when it starts. Before each batch of failed rows, it makes
 // one pass over the pending rows that are due by then. So it ends even if the broker refuses every row.
+//
+// It leaves the rows of unavailable domains as they are, and reports their outage when it has published the others.
 func (o *outbox) sweep(ctx context.Context) (published int, err error) {
+	var outage broker.Outage
 	// batch claims and publishes one batch, and reports whether there may be another.
 	batch := func(state string, dueBy time.Time) (more bool, err error) {
-		if err := o.u.publishers.Unavailable(); err != nil {
-			return false, err
-		}
-		rows, err := o.Claim(ctx, state, dueBy, 2*confirmWait)
+		outage = o.u.publishers.Outage()
+		rows, err := o.Claim(ctx, state, dueBy, 2*confirmWait, outage.Domains...)
 		if err != nil || len(rows) == 0 {
 			return false, err
 		}
@@ -35,7 +37,7 @@ func (o *outbox) sweep(ctx context.Context) (published int, err error) {
 		}
 		moreFailed, err = batch(bizdb.Failed, start)
 	}
-	return published, err
+	return published, cmp.Or(err, outage.Err)
 }
 
 // republish publishes claimed rows of one state and records each result. If the broker does not answer for a row,
@@ -59,7 +61,8 @@ func (o *outbox) republish(ctx context.Context, state string, rows []outgoing) (
 }
 
 // publishRows publishes valid rows, and waits up to confirmWait for the broker. The error is that of a row for which
-// the broker has not answered.
+// the broker has not answered. The rows of an unavailable domain are not published, so that no other row
+// waits for them.
 func (o *outbox) publishRows(ctx context.Context, rows []outgoing) (confirmed []int64, refused []outgoing, unsettled error) {
 	byTopic := map[string][]outgoing{}
 	for _, row := range rows {
@@ -71,6 +74,11 @@ func (o *outbox) publishRows(ctx context.Context, rows []outgoing) (confirmed []
 	results := map[string]*broker.Results{}
 	for topic, rows := range byTopic {
 		p := o.u.publishers.For(topic)
+		if err := p.Unavailable(); err != nil {
+			unsettled = err
+			delete(byTopic, topic)
+			continue
+		}
 		results[topic] = p.Expect(len(rows))
 		publish(wait, p, rows, true, results[topic].Done)
 	}

@@ -33,7 +33,7 @@ type dialect interface {
 	checkServer(ctx context.Context, tx *Tx, t Table, log *slog.Logger) error
 	guardStatus(ctx context.Context, db *sql.DB, guards []string) (map[string]string, error)
 
-	claim(ctx context.Context, tx *Tx, state string, overdue, lease time.Duration) ([]Outgoing, error)
+	claim(ctx context.Context, tx *Tx, state string, overdue, lease time.Duration, except []string) ([]Outgoing, error)
 	readPending(ctx context.Context, tx *Tx, ids []int64) ([]Outgoing, error)
 	markPublished(ctx context.Context, tx *Tx, ids []int64) error
 	markRefused(ctx context.Context, tx *Tx, t OutboxTable, r Refusal) (failed []int64, err error)

@@ -136,7 +136,11 @@ func (d mysql) readPending(ctx context.Context, tx *Tx, ids []int64) ([]Outgoing
 	return d.read(ctx, tx, Pending, ids)
 }
 
-func (d mysql) claim(ctx context.Context, tx *Tx, state string, overdue, lease time.Duration) ([]Outgoing, error) {
+func (d mysql) claim(ctx context.Context, tx *Tx, state string, overdue, lease time.Duration, except []string) ([]Outgoing, error) {
+	inOtherDomain := ""
+	if len(except) > 0 {
+		inOtherDomain = ` AND substring_index(topic, '.', 1) NOT IN (` + commaList(except, hexText) + `)`
+	}
 	var (
 		ids   []int64
 		bytes int64
@@ -149,8 +153,8 @@ func (d mysql) claim(ctx context.Context, tx *Tx, state string, overdue, lease t
 		}
 		return err
 	}, fmt.Sprintf(`SELECT id, coalesce(octet_length(%s), 0) + coalesce(octet_length(headers), 0) + parts * %d FROM %s
-		WHERE state = %s AND due_at <= %s ORDER BY due_at LIMIT %d FOR UPDATE SKIP LOCKED`,
-		bodyColumn, partBytes, byDue, stateText(state), mysqlAfter(-overdue), batchRows))
+		WHERE state = %s AND due_at <= %s%s ORDER BY due_at LIMIT %d FOR UPDATE SKIP LOCKED`,
+		bodyColumn, partBytes, byDue, stateText(state), mysqlAfter(-overdue), inOtherDomain, batchRows))
 	if err != nil || len(ids) == 0 {
 		return nil, err
 	}

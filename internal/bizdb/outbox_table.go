@@ -69,11 +69,11 @@ func (o *Outgoing) readHeaders(text []byte) error {
 }
 
 // Claim leases a batch of the rows that are in the given state and were due at dueBy. The database receives only
-// the age of dueBy, so the two clocks do not have to agree.
-func (t OutboxTable) Claim(ctx context.Context, state string, dueBy time.Time, lease time.Duration) ([]Outgoing, error) {
+// the age of dueBy, so the two clocks do not have to agree. It skips the rows of the domains in except.
+func (t OutboxTable) Claim(ctx context.Context, state string, dueBy time.Time, lease time.Duration, except ...string) ([]Outgoing, error) {
 	overdue := time.Since(dueBy)
 	claimed, err := result(ctx, t.DB, Housekeep, func(ctx context.Context, tx *Tx) ([]Outgoing, error) {
-		return tx.dialect.claim(ctx, tx, state, overdue, lease)
+		return tx.dialect.claim(ctx, tx, state, overdue, lease, except)
 	})
 	if err != nil {
 		return nil, fmt.Errorf("claim outbox rows: %w", err)

@@ -63,16 +63,20 @@ func scanPostgresOutgoing(row Row, o *Outgoing) error {
 	return err
 }
 
-func (postgres) claim(ctx context.Context, tx *Tx, state string, overdue, lease time.Duration) ([]Outgoing, error) {
+func (postgres) claim(ctx context.Context, tx *Tx, state string, overdue, lease time.Duration, except []string) ([]Outgoing, error) {
+	inOtherDomain, args := "", []any{batchRows, batchBytes, state, overdue.Microseconds()}
+	if len(except) > 0 {
+		inOtherDomain = ` AND split_part(topic, '.', 1) NOT IN (SELECT json_array_elements_text($5::text::json))`
+		args = append(args, jsonText(except))
+	}
 	return queryAll(ctx, tx.driver, scanPostgresOutgoing, `
 		WITH due AS (
 			SELECT id, due_at, octet_length(body) + coalesce(octet_length(headers::text), 0) AS size FROM backstop_outbox
-			WHERE state = $3 AND due_at <= now() - $4::bigint * interval '1 microsecond'
+			WHERE state = $3 AND due_at <= now() - $4::bigint * interval '1 microsecond'`+inOtherDomain+`
 			ORDER BY due_at LIMIT $1 FOR UPDATE SKIP LOCKED
 		), sized AS (SELECT id, sum(size) OVER (ORDER BY due_at, id) - size AS before FROM due)
 		UPDATE backstop_outbox SET due_at = `+after(lease)+` WHERE id = ANY(ARRAY(SELECT id FROM sized WHERE before < $2))
-		RETURNING `+postgresOutgoing,
-		batchRows, batchBytes, state, overdue.Microseconds())
+		RETURNING `+postgresOutgoing, args...)
 }
 
 // hasID is the condition that a row's ID is in the JSON list $1.

@@ -72,17 +72,34 @@ func (ps *Publishers) Start() (stop func(drain time.Duration)) {
 }
 
 // Err returns nil while the broker accepts publishes in every domain.
-func (ps *Publishers) Err() error { return ps.joinErrors((*Publisher).Err) }
-
-// Unavailable is like [Publishers.Err], but ignores a publisher that has not tried to connect yet.
-func (ps *Publishers) Unavailable() error { return ps.joinErrors((*Publisher).Unavailable) }
-
-func (ps *Publishers) joinErrors(of func(*Publisher) error) error {
+func (ps *Publishers) Err() error {
 	var errs []error
 	for _, p := range ps.all() {
-		errs = append(errs, of(p))
+		errs = append(errs, p.Err())
 	}
 	return errors.Join(errs...)
+}
+
+// Outage describes the publishers that are unavailable. It is the zero value if there are none.
+type Outage struct {
+	Domains []string
+	Err     error
+	// Total is set if no other domain has a publisher yet.
+	Total bool
+}
+
+// Outage returns the domains for which [Publisher.Unavailable] reports an error.
+func (ps *Publishers) Outage() (o Outage) {
+	ps.mu.Lock()
+	defer ps.mu.Unlock()
+	var errs []error
+	for domain, p := range ps.byDomain {
+		if err := p.Unavailable(); err != nil {
+			o.Domains, errs = append(o.Domains, string(domain)), append(errs, err)
+		}
+	}
+	o.Err, o.Total = errors.Join(errs...), len(errs) > 0 && len(errs) == len(ps.byDomain)
+	return o
 }
 
 func (ps *Publishers) all() []*Publisher {
