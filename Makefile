@@ -18,6 +18,8 @@ LONG_PACKAGES = $(filter $(patsubst %/,%,$(dir $(LONG_FILES))),$(subst $(shell g
 # This test writes about 15 GB, so it runs alone. Otherwise it can stall the other tests' broker for long enough to
 # break it: see "All queues fail with noproc" in docs/servers.md.
 DISK_TEST = TestServeHandlesABacklogOfTheLargestMessages
+# This test runs the first release, which does not work on PostgreSQL 13.
+UPGRADE_TEST = TestARollingUpgrade
 MAVEN = mvn --batch-mode --no-transfer-progress --file java
 FUZZTIME ?= 20s
 CONSOLE_LISTEN ?= 127.0.0.1:8080
@@ -30,6 +32,8 @@ PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 
 RABBITMQ_4 = $(CURDIR)/.tools/rabbitmq-4
 MYSQL_8 = $(CURDIR)/.tools/mysql-8
+# The oldest version that Backstop supports, where scripts/setup puts it.
+POSTGRES_13 = $(if $(filter 0,$(shell id -u)),/opt/backstop,$(CURDIR)/.tools)/postgres-13
 # Builds the Java roles of the fault suite and the Java benchmark, and lists their jars without those of Spring Boot 4.
 JAVA_BUILD = cd java && mvn -B -q test-compile jar:jar jar:test-jar dependency:build-classpath -Dmdep.outputFile=target/classpath \
 	-DexcludeGroupIds=tools.jackson.core -DexcludeArtifactIds=spring-boot-health
@@ -83,13 +87,15 @@ test: build ## Run the quick tests, with the race detector, on private servers
 	@scripts/setup cc servers mariadb
 	$(RACE_TEST) $(TESTFLAGS) $(PACKAGES)
 
-test-all: build test-java ## Run the Java tests, the long tests with the race detector, then every test on RabbitMQ 4 and MySQL 8
-	@scripts/setup cc servers pgbouncer mariadb java chromium promtool python rabbitmq-4 mysql-8
+test-all: build test-java ## Run the Java tests, the long tests with the race detector, then every test on RabbitMQ 4, MySQL 8 and PostgreSQL 13
+	@scripts/setup cc servers pgbouncer mariadb java chromium promtool python rabbitmq-4 mysql-8 postgres-13
 	cd examples/python && export PATH="$(CURDIR)/.tools/python/bin:$$PATH" && ruff check && ruff format --check && mypy .
 	@echo "running the long tests with the race detector"
 	@$(RACE_TEST) -tags slow -run '^($(LONG_TESTS))$$' $(TESTFLAGS) $(LONG_PACKAGES)
-	PATH="$(RABBITMQ_4)/bin:$(MYSQL_8)/bin:$$PATH" bin/backstop dev --mysql -- go test -count=1 -tags slow -skip $(DISK_TEST) $(TESTFLAGS) $(PACKAGES)
-	PATH="$(RABBITMQ_4)/bin:$$PATH" bin/backstop dev -- go test -count=1 -tags slow -run $(DISK_TEST) ./cmd/backstop
+	PATH="$(RABBITMQ_4)/bin:$(MYSQL_8)/bin:$(POSTGRES_13)/bin:$$PATH" bin/backstop dev --mysql -- \
+		go test -count=1 -tags slow -skip '$(DISK_TEST)|$(UPGRADE_TEST)' $(TESTFLAGS) $(PACKAGES)
+	PATH="$(RABBITMQ_4)/bin:$$PATH" bin/backstop dev -- \
+		go test -count=1 -tags slow -p 1 -run '$(DISK_TEST)|$(UPGRADE_TEST)' ./internal/testkit/upgrade ./cmd/backstop
 	go -C bench test -count=1 ./...
 
 # The two runs use the oldest and the newest Spring Boot that the starter supports. The second run tests the classes of
