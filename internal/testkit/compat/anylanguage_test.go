@@ -12,6 +12,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/backstopmq/backstop/internal/testkit/testproc"
 )
 
 // sqlSends are the promised statements. Each key is used once.
@@ -38,7 +40,7 @@ func TestSQLSendsAndTheirHTTPRequests(t *testing.T) {
 		t.Run(dialect, func(t *testing.T) {
 			t.Parallel()
 			s := newSiteOn(t, dialect)
-			var requests output
+			var requests testproc.Output
 			endpoint := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
 				_, _ = io.WriteString(&requests, s.describeRequest(r))
 			}))

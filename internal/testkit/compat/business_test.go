@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/backstopmq/backstop/consumer"
+	"github.com/backstopmq/backstop/internal/testkit/testproc"
 	"github.com/backstopmq/backstop/upstream"
 )
 
@@ -71,7 +72,7 @@ func TestOldInboxRowsStillKeepDuplicatesOut(t *testing.T) {
 	s := inboxDump.open(t)
 	s.serve(s.file(shopFile))
 	_, paid := s.shop()
-	var handled output
+	var handled testproc.Output
 	s.consume(paidTopic, "billing", func(d consumer.Delivery[order]) error {
 		_, err := handled.Write([]byte(d.Key))
 		return err

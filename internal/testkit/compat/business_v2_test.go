@@ -10,6 +10,7 @@ import (
 
 	"github.com/backstopmq/backstop"
 	"github.com/backstopmq/backstop/consumer"
+	"github.com/backstopmq/backstop/internal/testkit/testproc"
 	"github.com/backstopmq/backstop/internal/wire"
 	"github.com/backstopmq/backstop/upstream"
 )
@@ -151,7 +152,7 @@ func TestOldSQLSendsAreRelayedAndOldOrdersContinue(t *testing.T) {
 // wantOldSends fails the test unless the note and the SQL sends of [fillBusiness] arrive whole.
 func (s *site) wantOldSends(dialect string) {
 	s.t.Helper()
-	var got output
+	var got testproc.Output
 	s.Consume(func(c *consumer.Consumer) error {
 		for _, topic := range []string{paidTopic, notesTopic} {
 			sub := consumer.Subscription[[]byte]{Topic: s.own(topic), Group: "billing"}

@@ -13,6 +13,7 @@ import (
 
 	"github.com/backstopmq/backstop/consumer"
 	"github.com/backstopmq/backstop/internal/testkit/dbtest"
+	"github.com/backstopmq/backstop/internal/testkit/testproc"
 	"github.com/backstopmq/backstop/upstream"
 )
 
@@ -65,7 +66,7 @@ func TestOldCasesNoticesAndDelayedMessagesAreStillSent(t *testing.T) {
 	s := messageDump.open(t)
 	s.exec(s.own(`UPDATE test_sample_backstop.scheduled SET due_at = now() WHERE key = '1007'`))
 	s.shop()
-	var notices output
+	var notices testproc.Output
 	var once sync.Once
 	webhook := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
 		if body, err := io.ReadAll(r.Body); err == nil {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/backstopmq/backstop"
 	"github.com/backstopmq/backstop/internal/msgdb"
+	"github.com/backstopmq/backstop/internal/testkit/testproc"
 	"github.com/backstopmq/backstop/internal/wire"
 	"github.com/backstopmq/backstop/upstream"
 )
@@ -115,7 +116,7 @@ func TestOldBundlesBlockedCasesIncidentsAndSignOutsStillWork(t *testing.T) {
 	const reserved = `SELECT reserved_until::text FROM test_sample_backstop.http_rates`
 	oldReservation := s.text(reserved)
 
-	var doctor output
+	var doctor testproc.Output
 	s.backstop("doctor", "--config", file)(t.Context(), &doctor, &doctor) // it fails, because the broker has no queues yet
 	wantIn(t, "doctor's report", s.common(doctor.String()),
 		"queue backstop:orders-sample.viewed:partner was deleted", "a guarded send to orders-sample.created was last seen")

@@ -10,6 +10,7 @@ import (
 
 	"github.com/backstopmq/backstop"
 	"github.com/backstopmq/backstop/consumer"
+	"github.com/backstopmq/backstop/internal/testkit/testproc"
 	"github.com/backstopmq/backstop/upstream"
 )
 
@@ -22,7 +23,7 @@ func TestOldMySQLRowsAreStillPublishedAndStillKeepDuplicatesOut(t *testing.T) {
 	sys.loadMySQL("v1/mysql", strings.ReplaceAll(string(script), "TOPIC", topic))
 	sys.serve(sys.file(`{topics: {orders-sample.paid: {groups: [billing]}}}`))
 
-	var handled output
+	var handled testproc.Output
 	c, err := consumer.New(consumer.Config{BrokerURL: sys.BrokerURL, DB: sys.DB, Log: sys.Log, InboxRetention: 3650 * 24 * time.Hour})
 	check(t, err)
 	check(t, consumer.HandleTx(c, consumer.Subscription[string]{Topic: topic, Group: "billing"},

@@ -8,6 +8,7 @@ import (
 
 	"github.com/backstopmq/backstop"
 	"github.com/backstopmq/backstop/consumer"
+	"github.com/backstopmq/backstop/internal/testkit/testproc"
 	"github.com/backstopmq/backstop/upstream"
 )
 
@@ -49,7 +50,7 @@ func (s orderedShop) block(key string) {
 }
 
 // points is the ordered group. It has a line for each event that it has handled.
-type points struct{ output }
+type points struct{ testproc.Output }
 
 // consumePoints runs that group, which refuses the creation of the given orders.
 func (s *site) consumePoints(refused ...string) *points {

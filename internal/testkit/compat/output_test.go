@@ -12,6 +12,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/backstopmq/backstop/internal/broker"
+	"github.com/backstopmq/backstop/internal/testkit/testproc"
 	"github.com/backstopmq/backstop/internal/wire"
 )
 
@@ -36,7 +37,7 @@ func TestJSONOutput(t *testing.T) {
 			for i, arg := range args {
 				args[i] = paths.Replace(arg)
 			}
-			var stdout, stderr output
+			var stdout, stderr testproc.Output
 			ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 			status := s.backstop(args...)(ctx, &stdout, &stderr)
 			cancel()

@@ -10,7 +10,6 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
@@ -19,6 +18,7 @@ import (
 	"github.com/backstopmq/backstop/backstoptest"
 	"github.com/backstopmq/backstop/internal/cli"
 	"github.com/backstopmq/backstop/internal/testkit/dbtest"
+	"github.com/backstopmq/backstop/internal/testkit/testproc"
 )
 
 const (
@@ -115,7 +115,7 @@ func (s *site) backstop(args ...string) program {
 // run runs a command of backstop that must succeed, and returns its output.
 func (s *site) run(args ...string) string {
 	s.t.Helper()
-	var out output
+	var out testproc.Output
 	if status := s.backstop(args...)(s.t.Context(), &out, &out); status != 0 {
 		s.t.Fatalf("%v: status %d\n%s", args, status, &out)
 	}
@@ -126,33 +126,15 @@ func (s *site) run(args ...string) string {
 func (s *site) declare(file string) {
 	s.t.Helper()
 	dbtest.Wait(s.t, "topology apply to succeed", func() (bool, any) {
-		var out output
+		var out testproc.Output
 		return s.backstop("topology", "apply", "--config", file)(s.t.Context(), &out, &out) == 0, &out
 	})
-}
-
-// output takes writes from several goroutines.
-type output struct {
-	mu   sync.Mutex
-	text strings.Builder
-}
-
-func (o *output) Write(p []byte) (int, error) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	return o.text.Write(p)
-}
-
-func (o *output) String() string {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	return o.text.String()
 }
 
 // running is a program that serves until it is stopped or the test ends.
 type running struct {
 	site *site
-	out  output
+	out  testproc.Output
 	stop func()
 }
 
