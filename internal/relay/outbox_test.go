@@ -74,10 +74,10 @@ func TestASQLSendArrivesByteForByteOnceItsTransactionCommits(t *testing.T) {
 	})
 }
 
-// awaitStates waits for the number of outbox rows in each state, such as "failed 1, published 2".
-func (s *site) awaitStates(want string) {
+// awaitStates waits for the number of outbox rows in each state, such as "failed 1, published 2". Any one of wants will do.
+func (s *site) awaitStates(wants ...string) {
 	s.t.Helper()
-	s.WaitFor("the outbox to have "+want, func() error {
+	s.WaitFor("the outbox to have "+strings.Join(wants, " or "), func() error {
 		var counts []string
 		for _, state := range []string{"failed", "pending", "published"} {
 			var n int
@@ -88,7 +88,7 @@ func (s *site) awaitStates(want string) {
 				counts = append(counts, fmt.Sprint(state, " ", n))
 			}
 		}
-		if got := cmp.Or(strings.Join(counts, ", "), "no rows"); got != want {
+		if got := cmp.Or(strings.Join(counts, ", "), "no rows"); !slices.Contains(wants, got) {
 			return errors.New("it has " + got)
 		}
 		return nil
@@ -138,7 +138,8 @@ func TestBadRowsAreMarkedAndShownAndHoldUpNoOther(t *testing.T) {
 		s.command("outbox", "requeue", "--topic", paid, "numbers", "reserved")
 		s.write(withOutbox + oneGroup + "  orders.new: {groups: [{name: partner, http: *http}]}\n")
 		s.awaitRequests(2, "partner", "numbers", "unknown-topic")
-		s.awaitStates("failed 7")
+		// The new topic's row may be published before its queue exists. Then a sweep publishes it again, and keeps it.
+		s.awaitStates("failed 7", "failed 7, published 1")
 		s.awaitPage(url+"/metrics", `backstop_outbox_rows\{.*outbox="shop".*state="failed"\} [79]`,
 			`backstop_outbox_rows\{.*outbox="shop".*state="pending"\}`, `backstop_outbox_up\{.*outbox="shop".*\} 1`)
 	})

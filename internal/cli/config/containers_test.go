@@ -20,7 +20,7 @@ func findIn(t *testing.T, file, pattern string) string {
 
 func TestComposeRunsTheRabbitMQThatIsTested(t *testing.T) {
 	t.Parallel()
-	tested := findIn(t, "scripts/setup", `from_conda_forge rabbitmq-4 rabbitmq-server (\d+\.\d+\.\d+)`)
+	tested := findIn(t, "scripts/setup", `from_conda_forge \S+ rabbitmq-server (\d+\.\d+\.\d+)`)
 	equal(t, findIn(t, "docker/compose.yaml", `image: rabbitmq:(\S+)`), tested+"-management")
 }
 
