@@ -44,7 +44,7 @@ func StartCluster(ctx context.Context, cfg Config) (*Cluster, error) {
 	return c, nil
 }
 
-// form starts one node first, because new nodes that start together take seconds to agree on a first node.
+// form starts one node after another. New nodes that start together compete for a lock, and one may wait for minutes.
 func (c *Cluster) form(ctx context.Context, cfg Config) (err error) {
 	if c.Nodes[0], err = startNode(ctx, cfg, nodeName(0), c.mapper); err != nil {
 		return err
@@ -53,15 +53,10 @@ func (c *Cluster) form(ctx context.Context, cfg Config) (err error) {
 	for i := range c.Nodes {
 		cfg.BrokerConf += fmt.Sprintf("cluster_formation.classic_config.nodes.%d = %s\n", i+1, nodeName(i))
 	}
-	g, joining := errgroup.WithContext(ctx)
 	for i := 1; i < len(c.Nodes); i++ {
-		g.Go(func() (err error) {
-			c.Nodes[i], err = startNode(joining, cfg, nodeName(i), c.mapper)
+		if c.Nodes[i], err = startNode(ctx, cfg, nodeName(i), c.mapper); err != nil {
 			return err
-		})
-	}
-	if err := g.Wait(); err != nil {
-		return err
+		}
 	}
 	// A node that fails to join still starts, as a separate broker.
 	if _, err := c.Nodes[0].Ctl(ctx, "await_online_nodes", strconv.Itoa(clusterSize), "--timeout", "30"); err != nil {
