@@ -141,14 +141,46 @@ func TestRowThatCanNeverBePublishedHoldsUpNoOtherAndCanBeQueuedAgain(t *testing.
 	}
 }
 
+// countClaims adds a row to the table claims for each update of the outbox, even one that finds no row.
+const countClaims = `
+	CREATE TABLE claims ();
+	CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN INSERT INTO claims DEFAULT VALUES; RETURN NULL; END';
+	CREATE TRIGGER note AFTER UPDATE ON backstop_outbox FOR EACH STATEMENT EXECUTE FUNCTION note()`
+
+func TestSweepLeavesTheTableAloneWhileTheBrokerIsUnreachable(t *testing.T) {
+	t.Parallel()
+	s := startShop(t, shopConfig{checkAfter: never})
+	s.exec(countClaims)
+	link := testlink.New(t, s.BrokerURL)
+	p := s.replica(stored, upstream.Config{BrokerURL: link.URL, Outbox: rareSweeps})
+	s.await(`SELECT count(*) FROM claims`, "2") // the sweep at the start
+
+	link.Cut()
+	s.WaitFor("the upstream to notice the cut", func() error {
+		if p.Ready() == nil {
+			return errors.New("it is ready")
+		}
+		return nil
+	})
+	s.leaveRows(s.topic, "order-1")
+	s.exec(`DELETE FROM claims`)
+	_, err := p.Sweep(t.Context())
+	expectError(t, err, "sweep the outbox")
+	s.await(`SELECT count(*) FROM claims`, "0")
+
+	link.Restore()
+	s.WaitFor("a sweep to succeed", func() error {
+		_, err := p.Sweep(t.Context())
+		return err
+	})
+	s.await(rowStates, "order-1 published")
+}
+
 func TestSweepRunsAsASchedulerJob(t *testing.T) {
 	t.Parallel()
 	s := startShop(t, shopConfig{checkAfter: never})
 	// An upstream starts with its own sweep, which continues until it finds no pending or failed row.
-	s.exec(`
-		CREATE TABLE claims ();
-		CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN INSERT INTO claims DEFAULT VALUES; RETURN NULL; END';
-		CREATE TRIGGER note AFTER UPDATE ON backstop_outbox FOR EACH STATEMENT EXECUTE FUNCTION note()`)
+	s.exec(countClaims)
 	p := s.replica(stored, upstream.Config{Outbox: rareSweeps})
 	s.await(`SELECT count(*) FROM claims`, "2") // the next sweep is in an hour
 

@@ -19,7 +19,9 @@ func (o *outbox) sweep(ctx context.Context) (published int, err error) {
 	var outage broker.Outage
 	// batch claims and publishes one batch, and reports whether there may be another.
 	batch := func(state string, dueBy time.Time) (more bool, err error) {
-		outage = o.u.publishers.Outage()
+		if outage = o.u.publishers.Outage(); outage.CutOff {
+			return false, outage.Err // a claim would read all the rows that pile up during the outage, and take none
+		}
 		rows, err := o.Claim(ctx, state, dueBy, 2*confirmWait, outage.Domains...)
 		if err != nil || len(rows) == 0 {
 			return false, err

@@ -120,13 +120,25 @@ func newPublisher(link *Link, log *slog.Logger) *Publisher {
 
 // Err returns nil while the broker accepts publishes, and otherwise the reason why it does not.
 func (p *Publisher) Err() error {
-	if c := p.link.current.Load(); c != nil && c.blocked.Load() && !c.IsClosed() {
+	if p.blocked() {
 		return errBlocked
 	}
 	if since := p.awaited.Load(); since != nil && time.Since(*since) > queueTimeout {
 		return errUnconfirmed
 	}
 	return p.loop.Err()
+}
+
+func (p *Publisher) blocked() bool {
+	c := p.link.current.Load()
+	return c != nil && c.blocked.Load() && !c.IsClosed()
+}
+
+// cutOff reports whether the publisher's connection has failed or is blocked. Unlike missing confirms, that is not
+// particular to its domain.
+func (p *Publisher) cutOff() bool {
+	err := p.loop.Err()
+	return p.blocked() || err != nil && !errors.Is(err, lifecycle.ErrNotRunning)
 }
 
 // Unavailable is like [Publisher.Err], but returns nil if the publisher has not tried to connect yet.

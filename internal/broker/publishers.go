@@ -86,6 +86,8 @@ type Outage struct {
 	Err     error
 	// Total is set if no other domain has a publisher yet.
 	Total bool
+	// CutOff is set if the connection of every publisher has failed or is blocked, so a new domain would not work either.
+	CutOff bool
 }
 
 // Outage returns the domains for which [Publisher.Unavailable] reports an error.
@@ -93,7 +95,9 @@ func (ps *Publishers) Outage() (o Outage) {
 	ps.mu.Lock()
 	defer ps.mu.Unlock()
 	var errs []error
+	o.CutOff = len(ps.byDomain) > 0
 	for domain, p := range ps.byDomain {
+		o.CutOff = o.CutOff && p.cutOff()
 		if err := p.Unavailable(); err != nil {
 			o.Domains, errs = append(o.Domains, string(domain)), append(errs, err)
 		}
