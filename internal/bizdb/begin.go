@@ -59,13 +59,41 @@ func withTx(ctx context.Context, db *sql.DB, opts *sql.TxOptions, run func(*Tx) 
 		return fmt.Errorf("begin a transaction: %w", err)
 	}
 	defer func() {
-		if outage.ReadOnly(err) {
+		switch {
+		case outage.ReadOnly(err):
 			dropReadOnly(ctx, db, tx.conn)
-		} else {
+		case tx.ended:
 			tx.releaseConn(ctx)
+		default: // the driver may still be waiting on the connection
+			_ = tx.await(ctx, func(ctx context.Context) error {
+				tx.releaseConn(ctx)
+				return nil
+			})
 		}
 	}()
 	return run(tx)
+}
+
+// await runs a step that ends the transaction. If Backstop began it, await gives up cleanUpTimeout after ctx ends.
+// The MySQL driver ignores the context during COMMIT and ROLLBACK, so on a half-open connection it would wait forever.
+// The step then keeps its goroutine and its connection until the socket fails.
+func (tx *Tx) await(ctx context.Context, step func(context.Context) error) error {
+	if tx.conn == nil || ctx.Done() == nil {
+		return step(ctx)
+	}
+	done := make(chan error, 1)
+	go func() { done <- step(ctx) }()
+	select {
+	case err := <-done:
+		return err
+	case <-ctx.Done():
+	}
+	select {
+	case err := <-done:
+		return err
+	case <-time.After(cleanUpTimeout):
+		return fmt.Errorf("the database did not answer, so the result is unknown: %w", ctx.Err())
+	}
 }
 
 // begin begins a transaction, and skips pooled connections that a server restart has broken.

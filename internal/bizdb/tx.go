@@ -124,14 +124,14 @@ func (tx *Tx) prepare(ctx context.Context) (committed func(), err error) {
 }
 
 func (tx *Tx) commit(ctx context.Context) error {
-	err := tx.driver.Commit(ctx)
+	err := tx.await(ctx, tx.driver.Commit)
 	tx.ended = err == nil
 	return err
 }
 
 func (tx *Tx) rollback(ctx context.Context) {
 	if !tx.ended {
-		tx.ended = tx.driver.Rollback(ctx) == nil
+		tx.ended = tx.await(ctx, tx.driver.Rollback) == nil
 	}
 }
 
@@ -140,7 +140,7 @@ func (tx *Tx) Rollback(ctx context.Context) error {
 	if tx.driver == nil {
 		return tx.failure
 	}
-	err := tx.driver.Rollback(ctx)
+	err := tx.await(ctx, tx.driver.Rollback)
 	tx.closed, tx.ended = true, tx.ended || err == nil
 	return err
 }

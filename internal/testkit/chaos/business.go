@@ -65,7 +65,8 @@ func openBusiness(address string, idle time.Duration) (businessDB, error) {
 	}
 	dsn := u.User.String() + "@tcp(" + u.Host + ")" + u.Path + "?parseTime=true&time_zone=%27%2B00%3A00%27"
 	if idle > 0 {
-		dsn += "&wait_timeout=" + strconv.Itoa(int(idle.Seconds()))
+		// The driver ignores the context during a COMMIT, so a transaction that the shop commits itself needs readTimeout.
+		dsn += "&wait_timeout=" + strconv.Itoa(int(idle.Seconds())) + "&readTimeout=" + (2 * idle).String()
 	}
 	db, err := sql.Open(onMySQL, dsn)
 	return businessDB{DB: db, mysql: true}, err
