@@ -122,3 +122,18 @@ func TestOutboxPurgeTakesOnlyPublishedRowsPastTheRetention(t *testing.T) {
 	s.await(`SELECT count(*) FROM backstop_outbox`, "3")
 	s.expect(rowStates, "young published", "pending pending", "failed failed")
 }
+
+func TestPublisherReplacesAConnectionThatConfirmsNothing(t *testing.T) {
+	t.Parallel()
+	s := startShop(t, shopConfig{checkAfter: never})
+	link := testlink.New(t, s.BrokerURL)
+	// With such rare heartbeats, only the missing confirm can show that the connection is useless.
+	p := s.replica(stored, upstream.Config{BrokerURL: link.URL + "?heartbeat=600", Outbox: rareSweeps})
+	link.HalfOpen()
+	must(t, p.pay(t.Context(), "order-1"))
+
+	time.Sleep(45 * time.Second) // the publisher waits for a minute, which is more than the wait below allows
+	expectError(t, p.Ready(), "confirmed nothing")
+	s.await(rowStates, "order-1 published")
+	s.WaitFor("the upstream to be ready", p.Ready)
+}

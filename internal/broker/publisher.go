@@ -36,6 +36,7 @@ var (
 	errNacked  = fmt.Errorf("%w; look at the broker's log and the queues' length limits", ErrRefused)
 	errNoWait  = errors.New("this send does not wait")
 	errBlocked = errors.New("the broker accepts no messages while it has a memory or disk alarm")
+	errGaveUp  = errors.New("closed the connection, because the broker has confirmed nothing for a minute or more")
 
 	errUnconfirmed = fmt.Errorf(`the broker has confirmed nothing for %v; `+
 		`a queue may have no leader; if so, the log of "backstop serve" names the queue`, queueTimeout)

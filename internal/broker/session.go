@@ -15,6 +15,9 @@ import (
 // window is how many confirms may be outstanding on one channel.
 const window = 1024
 
+// confirmPatience is how long a publisher waits for one confirm before it tries a new connection.
+const confirmPatience = time.Minute
+
 // session is the state of a publisher for the lifetime of one channel.
 type session struct {
 	ch      *Channel
@@ -40,8 +43,11 @@ func (p *Publisher) session(ctx context.Context) error {
 	}
 	p.loop.Up()
 
-	var confirming sync.WaitGroup
-	confirming.Go(func() { s.confirm(p) })
+	var (
+		confirming sync.WaitGroup
+		gaveUp     bool
+	)
+	confirming.Go(func() { gaveUp = s.confirm(p) })
 	err = s.write(ctx, p)
 	ch.Close()
 	close(s.written)
@@ -49,6 +55,9 @@ func (p *Publisher) session(ctx context.Context) error {
 
 	if cause, ok := <-ch.closed; ok {
 		err = cause
+	}
+	if gaveUp {
+		err = errGaveUp
 	}
 	if IsNotFound(err) || IsMismatch(err) || hasCode(err, amqp.AccessRefused) {
 		// The broker closed the channel because of one publish, and does not say which. The connection is fine.
@@ -153,13 +162,18 @@ func (s *session) write(ctx context.Context, p *Publisher) error {
 }
 
 // confirm reports the result of each publish, in order. Publishes that have no answer when the channel closes stay
-// in s.flight.
-func (s *session) confirm(p *Publisher) {
+// in s.flight. It reports whether it closed the connection itself.
+func (s *session) confirm(p *Publisher) (gaveUp bool) {
 	lost := false
 	for pub := range s.written {
-		p.awaited.Store(new(time.Now()))
-		acked := !lost && pub.confirm.Wait()
-		p.awaited.Store(nil)
+		p.awaited.CompareAndSwap(nil, new(time.Now()))
+		if !lost {
+			gaveUp = !s.awaitAnswer(p, pub)
+		}
+		if !gaveUp { // otherwise the wait goes on in the next session
+			p.awaited.Store(nil)
+		}
+		acked := !lost && pub.confirm.Acked()
 		lost = !acked && s.ch.IsClosed()
 		if lost {
 			continue
@@ -172,6 +186,36 @@ func (s *session) confirm(p *Publisher) {
 		default:
 			p.finish(pub, errNacked)
 		}
+	}
+	return gaveUp
+}
+
+// awaitAnswer waits until the broker has answered pub or the channel is closed. If that takes too long, it closes the
+// connection and returns false. RabbitMQ can stop reading a connection for good if a queue is deleted while it is
+// slowing that connection down, and heartbeats do not show that.
+//
+// The cause can also be a queue with no leader. Then each new connection sends duplicates to the other queues, so the
+// wait doubles each time. An alarm ends by itself, so it does not count.
+func (s *session) awaitAnswer(p *Publisher, pub *publish) bool {
+	select {
+	case <-pub.confirm.Done():
+		return true
+	default:
+	}
+	patience := time.NewTimer(confirmPatience + time.Since(*p.awaited.Load()))
+	defer patience.Stop()
+	for {
+		select {
+		case <-pub.confirm.Done():
+			return true
+		case <-patience.C:
+		}
+		if !p.blocked() {
+			s.ch.conn.abort()
+			<-pub.confirm.Done()
+			return pub.confirm.Acked()
+		}
+		patience.Reset(confirmPatience)
 	}
 }
 
