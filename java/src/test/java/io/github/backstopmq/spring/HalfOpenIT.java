@@ -9,13 +9,22 @@ import org.junit.jupiter.api.Test;
 class HalfOpenIT {
     @Test
     void sendGetsThroughAfterItsWriteHasBlockedOnASilentlyBrokenConnection() throws Exception {
+        sendOnAFrozenConnection("3s", "60s");
+    }
+
+    @Test
+    void sendGetsThroughIfOnlyTheMissingConfirmShowsThatTheConnectionIsBroken() throws Exception {
+        sendOnAFrozenConnection("600s", "120s");
+    }
+
+    private static void sendOnAFrozenConnection(String heartbeat, String timeout) throws Exception {
         try (var site = new Site(Site.Db.POSTGRESQL).serve("paid: ");
                 Channel channel = site.channel()) {
             Backstop backstop = site.start(
                             List.of(),
                             "spring.main.web-application-type=none",
-                            "spring.rabbitmq.requested-heartbeat=3s",
-                            "backstop.send-timeout=60s")
+                            "spring.rabbitmq.requested-heartbeat=" + heartbeat,
+                            "backstop.send-timeout=" + timeout)
                     .getBean(Backstop.class);
             backstop.send(site.topic("paid"), "small", 1);
             site.brokerLink.freeze();

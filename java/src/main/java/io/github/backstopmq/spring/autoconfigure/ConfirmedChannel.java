@@ -7,6 +7,7 @@ import com.rabbitmq.client.Return;
 import com.rabbitmq.client.ShutdownSignalException;
 import io.github.backstopmq.spring.autoconfigure.PublishException.Reason;
 import java.io.IOException;
+import java.time.Duration;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ConcurrentNavigableMap;
 import java.util.concurrent.ConcurrentSkipListMap;
@@ -26,6 +27,7 @@ final class ConfirmedChannel {
         final CompletableFuture<Void> result = new CompletableFuture<>();
         volatile boolean returned;
         int tries;
+        volatile Deadline patience;
 
         Publish(String exchange, String route, AMQP.BasicProperties properties, byte[] body) {
             this.exchange = exchange;
@@ -34,6 +36,9 @@ final class ConfirmedChannel {
             this.body = body;
         }
     }
+
+    /** How long a publish waits for its confirm. Each new try can cause duplicates, so it doubles with each. */
+    private static final Duration PATIENCE = Duration.ofMinutes(1);
 
     private final Channel channel;
     private final Consumer<Publish> interrupted;
@@ -54,7 +59,14 @@ final class ConfirmedChannel {
         return channel.isOpen();
     }
 
+    /** Returns whether the oldest publish has waited too long for its confirm. */
+    boolean isSilent() {
+        var oldest = unconfirmed.firstEntry();
+        return oldest != null && oldest.getValue().patience.hasPassed();
+    }
+
     void publish(Publish p) {
+        p.patience = Deadline.after(PATIENCE.multipliedBy(1L << p.tries));
         long tag = channel.getNextPublishSeqNo();
         p.returned = false;
         unconfirmed.put(tag, p);

@@ -41,6 +41,10 @@ final class Periodic {
         var unused = executor.scheduleWithFixedDelay(round, 0, pause.toNanos(), NANOSECONDS);
     }
 
+    void stopNow() {
+        executor.shutdownNow();
+    }
+
     /** Lets the running tasks finish until the deadline, and then interrupts them. */
     void stop(Deadline deadline) throws InterruptedException {
         executor.shutdown();

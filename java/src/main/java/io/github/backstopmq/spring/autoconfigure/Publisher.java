@@ -4,14 +4,16 @@ import static java.util.concurrent.TimeUnit.NANOSECONDS;
 import static java.util.concurrent.TimeUnit.SECONDS;
 
 import com.rabbitmq.client.Connection;
+import com.rabbitmq.client.impl.AMQConnection;
 import io.github.backstopmq.spring.autoconfigure.ConfirmedChannel.Publish;
 import io.github.backstopmq.spring.autoconfigure.PublishException.Reason;
 import java.io.IOException;
-import java.util.HashMap;
+import java.time.Duration;
 import java.util.Map;
 import java.util.Objects;
 import java.util.concurrent.BlockingQueue;
 import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.ExecutionException;
 import java.util.concurrent.Executors;
 import java.util.concurrent.LinkedBlockingQueue;
@@ -41,7 +43,9 @@ final class Publisher implements AutoCloseable {
     private final BlockingQueue<Publish> queue = new LinkedBlockingQueue<>();
     private final Thread thread = new Thread(this::run, "backstop-publisher");
     /** One for each exchange, because a missing or forbidden exchange closes its channel. */
-    private final Map<String, ConfirmedChannel> channels = new HashMap<>();
+    private final Map<String, ConfirmedChannel> channels = new ConcurrentHashMap<>();
+
+    private final Periodic watch = new Periodic();
 
     private org.springframework.amqp.rabbit.connection.Connection borrowed;
     private volatile Connection connection;
@@ -55,6 +59,25 @@ final class Publisher implements AutoCloseable {
         }
         thread.setDaemon(true);
         thread.start();
+        watch.every(Duration.ofSeconds(1), "watch the confirms", this::dropSilentConnection);
+    }
+
+    /**
+     * RabbitMQ can stop reading a connection for good if a queue is deleted under load, and heartbeats do not show that.
+     * An alarm ends by itself, so it does not count. The result is always false, because there is no more to do.
+     */
+    private boolean dropSilentConnection() {
+        Connection now = connection;
+        if (now == null || outage != null || channels.values().stream().noneMatch(ConfirmedChannel::isSilent)) {
+            return false;
+        }
+        log.warn("Closing the connection, because the broker has confirmed nothing for a minute or more");
+        if (now instanceof AMQConnection plain) {
+            plain.getFrameHandler().close(); // abort would wait behind a write that is blocked
+        } else {
+            now.abort((int) RECONNECT_MILLIS);
+        }
+        return false;
     }
 
     /**
@@ -145,6 +168,7 @@ final class Publisher implements AutoCloseable {
     public void close() {
         closed = true;
         thread.interrupt();
+        watch.stopNow();
         failQueued();
     }
 
