@@ -137,6 +137,10 @@ func (t *transition) deadLetter() bool {
 	case t.State == Closed:
 		return false
 	}
+	awaited := t.lacksOrderedCopy() // then this is the copy that the case has waited for, even if it is dead by now
+	if awaited {
+		t.RenewedAt = t.now
+	}
 	stale := t.e.Attempt < t.Attempts // a later resend is still in transit
 	t.Attempts = max(t.Attempts, t.e.Attempt)
 	t.Happened, t.HasCopy, t.Source = true, true, cmp.Or(t.e.Source, t.Source)
@@ -149,7 +153,7 @@ func (t *transition) deadLetter() bool {
 		return t.block()
 	case t.Postponed:
 		return t.due(Waiting, later(t.e.RetryAt, t.now.Add(shortly)))
-	case t.State == Dead:
+	case t.State == Dead && !awaited:
 		return t.die(t.Cause)
 	case t.e.Failure == wire.Expired && t.p.TTL > 0 && !t.Replayed:
 		return t.close(Expired)

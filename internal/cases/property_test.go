@@ -131,3 +131,27 @@ func TestACaseThatIsNeverHandledEndsWithinItsAttempts(t *testing.T) {
 		}
 	})
 }
+
+func TestTheFirstCopyOfAnAwaitedMessageHasTheSameEffectHoweverLateItArrives(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		p := drawPolicy(t)
+		p.NoReceipts = false
+		awaited, _ := Apply(Case{}, Event{Kind: Awaited, OrderingKey: "entity", Position: 1}, p, start)
+		now := start.Add(rapid.SampledFrom([]time.Duration{time.Minute, 2 * p.Horizon}).Draw(t, "delay"))
+		dead, _ := Apply(awaited, due, p, now)
+		if dead.Cause != causeNoCopy {
+			t.Fatalf("without a copy the case is %+v", dead)
+		}
+
+		e := Event{
+			Kind:    rapid.SampledFrom([]Kind{Check, DeadLetter}).Draw(t, "kind"),
+			Failure: rapid.SampledFrom([]wire.Failure{wire.Failed, wire.Permanent, wire.Postponed, wire.Expired, wire.Blocked}).Draw(t, "failure"),
+			HasCopy: true, Source: wire.FromCopy, Cause: "cause",
+		}
+		inTime, _ := Apply(awaited, e, p, now)
+		late, _ := Apply(dead, e, p, now)
+		if late.Version = inTime.Version; !reflect.DeepEqual(late, inTime) || late.pastHorizon(p, now) {
+			t.Fatalf("after %+v\nthe dead case is    %+v\nthe waiting case is %+v", e, late, inTime)
+		}
+	})
+}
