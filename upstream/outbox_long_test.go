@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"log/slog"
 	"maps"
 	"slices"
 	"strings"
@@ -18,6 +19,7 @@ import (
 	"github.com/backstopmq/backstop"
 	"github.com/backstopmq/backstop/consumer"
 	"github.com/backstopmq/backstop/internal/testkit/testlink"
+	"github.com/backstopmq/backstop/internal/testkit/testproc"
 	"github.com/backstopmq/backstop/upstream"
 )
 
@@ -127,8 +129,11 @@ func TestPublisherReplacesAConnectionThatConfirmsNothing(t *testing.T) {
 	t.Parallel()
 	s := startShop(t, shopConfig{checkAfter: never})
 	link := testlink.New(t, s.BrokerURL)
-	// With such rare heartbeats, only the missing confirm can show that the connection is useless.
-	p := s.replica(stored, upstream.Config{BrokerURL: link.URL + "?heartbeat=600", Outbox: rareSweeps})
+	// The broker lowers this heartbeat to 60 s, which would end the connection after 90 s. The log shows what came first.
+	var log testproc.Output
+	p := s.replica(stored, upstream.Config{
+		BrokerURL: link.URL + "?heartbeat=600", Outbox: rareSweeps, Log: slog.New(slog.NewTextHandler(&log, nil)),
+	})
 	link.HalfOpen()
 	must(t, p.pay(t.Context(), "order-1"))
 
@@ -136,4 +141,7 @@ func TestPublisherReplacesAConnectionThatConfirmsNothing(t *testing.T) {
 	expectError(t, p.Ready(), "confirmed nothing")
 	s.await(rowStates, "order-1 published")
 	s.WaitFor("the upstream to be ready", p.Ready)
+	if !strings.Contains(log.String(), "closed the connection, because the broker has confirmed nothing") {
+		t.Errorf("the publisher did not close the connection itself; its log is:\n%s", log.String())
+	}
 }
