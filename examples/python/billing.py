@@ -22,7 +22,7 @@ class Billing(BaseHTTPRequestHandler):
             self.send_response(401)
         except psycopg.OperationalError:
             self.send_response(503)  # messages wait, and use no attempts
-        except Exception as error:
+        except Exception as error:  # noqa: BLE001 (every failure needs an answer)
             self.log_error("%r", error)
             self.send_response(500)  # only this message has failed; with no answer, the endpoint would count as down
         self.end_headers()
